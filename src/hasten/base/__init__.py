@@ -1,0 +1,1 @@
+"""Errors, files, the cache folder and the report. Every package may import this one."""

@@ -1,0 +1,62 @@
+"""Builds a sum of products in the form that suits its shape."""
+
+import math
+
+from hasten.compiler.builder import Builder, unrolls
+from hasten.compiler.graph import Contraction, Node
+
+# A product this narrow reuses too little to be worth a matrix kernel.
+_NARROW = 4
+
+
+def einsum(builder: Builder, left: Node, right: Node, formula: str) -> Node:
+    """Build `formula`, such as `"ik,kj->ij"`. No letter repeats within an operand."""
+    operands, wanted = formula.split("->")
+    left_axes, right_axes = operands.split(",")
+    extents = dict(zip(left_axes + right_axes, left.shape + right.shape, strict=True))
+
+    def long(axes: str) -> str:
+        return "".join(axis for axis in axes if extents[axis] > 1)
+
+    left_axes, right_axes, out = long(left_axes), long(right_axes), long(wanted)
+    left = _squeezed(builder, left)
+    right = _squeezed(builder, right)
+    shared = "".join(axis for axis in out if axis in left_axes and axis in right_axes)
+    rows = math.prod(extents[axis] for axis in left_axes if axis not in right_axes)
+    columns = math.prod(extents[axis] for axis in right_axes if axis not in left_axes)
+    ends_shared = bool(out) and out[-1] in shared
+
+    if set(left_axes) <= set(out) or min(rows, columns) <= (_NARROW if ends_shared else 1):
+        result, order = _multiply_and_sum(builder, (left, left_axes), (right, right_axes), out)
+    else:
+        order = shared + "".join(a for a in out if a not in shared) if ends_shared else out
+        op = Contraction(left_axes, right_axes, order)
+        result = builder.add(op, (left, right), [extents[axis] for axis in order], left.dtype)
+    result = builder.transpose(result, [order.index(axis) for axis in out])
+    return builder.reshape(result, [extents[axis] for axis in wanted])
+
+
+def _squeezed(builder: Builder, operand: Node) -> Node:
+    return builder.reshape(operand, [extent for extent in operand.shape if extent > 1])
+
+
+def _multiply_and_sum(
+    builder: Builder, left: tuple[Node, str], right: tuple[Node, str], out: str
+) -> tuple[Node, str]:
+    """Depthwise convolutions, outer products and products with a vector. Returns its axes too."""
+    extents = dict(zip(left[1] + right[1], left[0].shape + right[0].shape, strict=True))
+    larger = max(left, right, key=lambda operand: operand[0].size)[1]
+    summed = "".join(axis for axis in larger if axis not in out)
+    order = larger if set(out) <= set(larger) else summed + out
+    shape = tuple(extents[axis] for axis in order)
+    axes = [order.index(axis) for axis in summed]
+    factors = [
+        builder.broadcast(operand, shape, [order.index(axis) for axis in letters])
+        for operand, letters in (left, right)
+    ]
+    if unrolls(shape, axes):
+        pairs = zip(*(builder.taps(factor, axes) for factor in factors), strict=True)
+        result = builder.fold("add", (builder.map("mul", *pair) for pair in pairs))
+    else:
+        result = builder.reduce("add", builder.map("mul", *factors), axes)
+    return result, "".join(axis for axis in order if axis in out)

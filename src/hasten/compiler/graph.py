@@ -1,0 +1,264 @@
+"""The graph that a step is lowered to.
+
+A node is a tensor and the operation that yields it. Operations are few and general: every
+broadcast, transposition, slice, reversal, padding and sliding window is one `View`.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+Shape = tuple[int, ...]
+DType = np.dtype[Any]
+
+FLOAT32: DType = np.dtype("float32")
+INT32: DType = np.dtype("int32")
+UINT32: DType = np.dtype("uint32")
+BOOL: DType = np.dtype("bool")
+
+
+@dataclass(frozen=True)
+class Op:
+    """Operations compare by value, which is how repeated work is found."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Node:
+    op: Op
+    inputs: tuple[Node, ...]
+    shape: Shape
+    dtype: DType
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+    def __repr__(self) -> str:
+        return f"<{type(self.op).__name__} {self.dtype}{list(self.shape)}>"
+
+
+@dataclass(frozen=True, eq=False)
+class Graph:
+    """`nodes` holds everything but the inputs, in dependency order."""
+
+    inputs: tuple[Node, ...]
+    nodes: tuple[Node, ...]
+    outputs: tuple[Node, ...]
+
+    def __repr__(self) -> str:
+        """The whole graph as text that is the same in every process, fit for a cache key."""
+        names = {node: number for number, node in enumerate((*self.inputs, *self.nodes))}
+        lines = [
+            f"{node.op} {[names[i] for i in node.inputs]} {node.dtype.str}{node.shape}"
+            for node in names
+        ]
+        return "\n".join([*lines, f"return {[names[node] for node in self.outputs]}"])
+
+
+@dataclass(frozen=True)
+class Input(Op):
+    number: int
+
+
+@dataclass(frozen=True)
+class Constant(Op):
+    data: bytes
+
+
+@dataclass(frozen=True)
+class Iota(Op):
+    """Each element's own number, in row-major order."""
+
+
+@dataclass(frozen=True)
+class RandomBits(Op):
+    """JAX's partitionable threefry bits. Inputs: the two halves of the key, as scalars."""
+
+
+@dataclass(frozen=True)
+class Map(Op):
+    """An elementwise function of inputs that all have the node's shape."""
+
+    name: str
+
+
+@dataclass(frozen=True)
+class Store(Op):
+    """A copy that is always written to memory. Stores with different tags stay apart."""
+
+    tag: int = 0
+
+
+@dataclass(frozen=True)
+class Reshape(Op):
+    pass
+
+
+@dataclass(frozen=True)
+class Axis:
+    """A coordinate of an operand: `(offset + sum(step * position[axis])) // divisor`.
+
+    With `exact`, positions that the divisor does not divide lie outside the operand.
+    """
+
+    steps: tuple[tuple[int, int], ...] = ()
+    offset: int = 0
+    divisor: int = 1
+    exact: bool = False
+
+    @staticmethod
+    def of(axis: int, step: int = 1, offset: int = 0) -> Axis:
+        return Axis(((axis, step),), offset)
+
+    def stays_within(self, extent: int, shape: Shape) -> bool:
+        reaches = [step * (shape[axis] - 1) for axis, step in self.steps]
+        lowest = self.offset + sum(reach for reach in reaches if reach < 0)
+        highest = self.offset + sum(reach for reach in reaches if reach > 0)
+        has_holes = self.exact and self.divisor > 1
+        return lowest >= 0 and highest // self.divisor < extent and not has_holes
+
+
+@dataclass(frozen=True)
+class View(Op):
+    """Reads the first input at `axes`. A second input, a scalar, fills what lies outside it."""
+
+    axes: tuple[Axis, ...]
+
+
+@dataclass(frozen=True)
+class Gather(Op):
+    """A view whose `shifted` axes are moved by the values of the inputs after the first."""
+
+    axes: tuple[Axis, ...]
+    shifted: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Concatenate(Op):
+    axis: int
+
+
+@dataclass(frozen=True)
+class Reduce(Op):
+    """Folds `axes` away with the elementwise function `name`."""
+
+    name: str
+    axes: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Product(Op):
+    """A sum of products of two inputs, each element of which is read many times."""
+
+    @property
+    def takes_epilogue(self) -> bool:
+        """Whether its kernel can do elementwise work on the result before storing it."""
+        return True
+
+
+@dataclass(frozen=True)
+class Contraction(Product):
+    """An einsum, with a letter for each axis. Letters missing from `out` are summed."""
+
+    left: str
+    right: str
+    out: str
+
+
+@dataclass(frozen=True)
+class Slide:
+    """How a window moves along one axis of an input."""
+
+    stride: int = 1
+    before: int = 0
+    dilation: int = 1
+    input_dilation: int = 1
+
+
+@dataclass(frozen=True)
+class Convolution(Product):
+    """A channels-last convolution of `[batch, *space, channels]`.
+
+    The second input is `[*taps, channels / groups, filters]`, and the result is
+    `[batch, *space, filters]`. With `of_filter` those two trade places: the second input is the
+    gradient of a result, and the result is the gradient of a filter.
+    """
+
+    slides: tuple[Slide, ...]
+    groups: int
+    of_filter: bool
+
+
+@dataclass(frozen=True)
+class Scatter(Op):
+    """The reverse of `Gather`. Inputs: operand, updates, shifts. Updates outside are dropped.
+
+    `name` is the function that combines old and new values, or None to overwrite.
+    """
+
+    name: str | None
+    axes: tuple[Axis, ...]
+    shifted: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Loop(Op):
+    """A scan. Inputs: `fixed` constants, `carried` values, then sequences. See `Result`."""
+
+    body: Graph
+    length: int
+    reverse: bool
+    fixed: int
+    carried: int
+
+
+@dataclass(frozen=True, eq=False)
+class Foreign(Op):
+    """A JAX equation that no rule covers, left to XLA. See `Result`."""
+
+    equation: Any = field(repr=False)
+    reason: str
+
+    __eq__ = object.__eq__
+    __hash__ = object.__hash__
+
+
+@dataclass(frozen=True)
+class Result(Op):
+    """One of the values that its input, a `Loop` or `Foreign`, yields."""
+
+    number: int
+
+
+def constant_value(node: Node) -> np.ndarray[Any, Any]:
+    assert isinstance(node.op, Constant)
+    return np.frombuffer(node.op.data, node.dtype).reshape(node.shape)
+
+
+def is_immediate(node: Node) -> bool:
+    """Whether the node is a single number that can be written into code."""
+    return isinstance(node.op, Constant) and node.shape == ()
+
+
+def behind_reshapes(node: Node) -> Node:
+    while isinstance(node.op, Reshape):
+        node = node.inputs[0]
+    return node
+
+
+def users_of(nodes: Iterable[Node]) -> dict[Node, list[Node]]:
+    users: dict[Node, list[Node]] = {}
+    for node in nodes:
+        users.setdefault(node, [])
+        for operand in dict.fromkeys(node.inputs):
+            users.setdefault(operand, []).append(node)
+    return users

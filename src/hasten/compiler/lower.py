@@ -1,0 +1,106 @@
+"""Lowers a jaxpr to a graph, by one rule for each primitive."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jax.extend import core
+
+from hasten.compiler.builder import Builder
+from hasten.compiler.graph import BOOL, UINT32, DType, Foreign, Graph, Node, Result, Shape
+from hasten.compiler.loops import build_loop
+from hasten.compiler.rules import RULES, Unsupported
+
+# Primitives that only wrap another jaxpr, and the parameter that holds it.
+_CALLS = {
+    "jit": "jaxpr",
+    "pjit": "jaxpr",
+    "remat2": "jaxpr",
+    "closed_call": "call_jaxpr",
+    "custom_jvp_call": "call_jaxpr",
+    "custom_vjp_call": "call_jaxpr",
+}
+_DTYPES = frozenset(
+    np.dtype(name)
+    for name in "float32 bool int8 int16 int32 int64 uint8 uint16 uint32 uint64".split()  # noqa: SIM905
+)
+# Kernels compute the addresses of scattered reads in 32 bits.
+_MOST_ELEMENTS = 2**31 - 1
+
+
+def lower(closed: core.ClosedJaxpr) -> Graph:
+    builder = Builder()
+    inputs = [builder.input(*array_type(aval)) for aval in closed.in_avals]
+    return builder.finish(_lower_call(builder, closed, inputs))
+
+
+def is_key(aval: Any) -> bool:
+    return bool(jax.dtypes.issubdtype(aval.dtype, jax.dtypes.prng_key))
+
+
+def array_type(aval: Any) -> tuple[Shape, DType]:
+    """The shape and dtype in the graph, where a random key is the integers that it wraps."""
+    if is_key(aval):
+        return jax.eval_shape(jax.random.key_data, aval).shape, UINT32
+    return tuple(map(int, aval.shape)), np.dtype(aval.dtype)
+
+
+def _lower_call(builder: Builder, called: Any, inputs: Sequence[Node]) -> list[Node]:
+    is_closed = isinstance(called, core.ClosedJaxpr)
+    jaxpr, constants = (called.jaxpr, called.consts) if is_closed else (called, ())
+    nodes = dict(zip(jaxpr.invars, inputs, strict=True))
+    for variable, value in zip(jaxpr.constvars, constants, strict=True):
+        nodes[variable] = _constant(builder, value, variable.aval)
+
+    def read(atom: Any) -> Node:
+        is_literal = isinstance(atom, core.Literal)
+        return _constant(builder, atom.val, atom.aval) if is_literal else nodes[atom]
+
+    for equation in jaxpr.eqns:
+        results = _lower_equation(builder, equation, [read(atom) for atom in equation.invars])
+        nodes.update(zip(equation.outvars, results, strict=True))
+    return [read(atom) for atom in jaxpr.outvars]
+
+
+def _constant(builder: Builder, value: Any, aval: Any) -> Node:
+    if is_key(aval):
+        with jax.ensure_compile_time_eval():
+            value = jax.random.key_data(value)
+    return builder.constant(value, array_type(aval)[1])
+
+
+def _lower_equation(builder: Builder, equation: Any, inputs: list[Node]) -> list[Node]:
+    name = equation.primitive.name
+    if name in _CALLS:
+        return _lower_call(builder, equation.params[_CALLS[name]], inputs)
+    types = [array_type(variable.aval) for variable in equation.outvars]
+    try:
+        return _apply_rule(builder, equation, inputs, types)
+    except Unsupported as why:
+        foreign = builder.add(Foreign(equation, f"{name} {why}"), inputs, (), BOOL)
+        return [builder.add(Result(i), (foreign,), *kind) for i, kind in enumerate(types)]
+
+
+def _apply_rule(
+    builder: Builder, equation: Any, inputs: list[Node], types: list[tuple[Shape, DType]]
+) -> list[Node]:
+    name, parameters = equation.primitive.name, equation.params
+    if equation.effects:
+        raise Unsupported("has side effects")
+    if name not in RULES and name != "scan":
+        raise Unsupported("has no kernel")
+    for shape, dtype in [*types, *((node.shape, node.dtype) for node in inputs)]:
+        if dtype not in _DTYPES:
+            raise Unsupported(f"has no kernel for {dtype}")
+        if not 0 < np.prod(shape, dtype=float) <= _MOST_ELEMENTS:
+            raise Unsupported(f"has no kernel for an array of shape {shape}")
+    if name == "scan":
+        return build_loop(builder, lower(parameters["jaxpr"]), inputs, types, parameters)
+    for atom in (*equation.invars, *equation.outvars):
+        if is_key(atom.aval) and not (RULES[name].takes_keys and "fry" in str(atom.aval.dtype)):
+            raise Unsupported(f"has no kernel for {atom.aval.dtype}")
+    results = RULES[name](builder, inputs, parameters)
+    if [(node.shape, node.dtype) for node in results] != types:
+        raise Unsupported("has no kernel for these types")
+    return results

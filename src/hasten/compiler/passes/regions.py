@@ -1,0 +1,79 @@
+"""Cuts a graph into regions that an engine runs whole, with XLA's islands between them."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+from hasten.compiler.builder import Builder
+from hasten.compiler.graph import (
+    Foreign,
+    Graph,
+    Iota,
+    Node,
+    Reshape,
+    Result,
+    View,
+    is_immediate,
+)
+
+
+@dataclass(frozen=True)
+class Region:
+    """`graph` computes the nodes `writes` of the whole graph from its nodes `reads`."""
+
+    graph: Graph
+    reads: tuple[Node, ...]
+    writes: tuple[Node, ...]
+
+
+def split_regions(graph: Graph) -> list[Region | Node]:
+    """The regions and the `Foreign` nodes, in an order in which they can run."""
+    # A node's stage is the number of islands on the longest path to it.
+    stages = dict.fromkeys(graph.inputs, 0)
+    islands: dict[int, list[Node]] = defaultdict(list)
+    last_effect = 0
+    for node in graph.nodes:
+        stage = max((stages[operand] for operand in node.inputs), default=0)
+        if isinstance(node.op, Foreign):
+            if node.op.equation.effects:
+                stage = last_effect = max(stage, last_effect)
+            islands[stage].append(node)
+            stage += 1
+        stages[node] = stage
+
+    wanted = dict.fromkeys(graph.outputs)
+    steps: list[Region | Node] = []
+    for stage in range(max(stages.values(), default=0), -1, -1):
+        for island in reversed(islands[stage]):
+            wanted.update(dict.fromkeys(island.inputs))
+            steps.append(island)
+        writes = tuple(node for node in wanted if stages[node] == stage and not _is_given(node))
+        if writes:
+            region = _extract(graph, writes, {n for n in graph.nodes if stages[n] == stage})
+            wanted.update(dict.fromkeys(region.reads))
+            steps.append(region)
+    return steps[::-1]
+
+
+def _is_given(node: Node) -> bool:
+    """Whether the value exists without any region's computing it."""
+    if isinstance(node.op, Result):
+        return isinstance(node.inputs[0].op, Foreign)
+    return not node.inputs and not isinstance(node.op, Iota)
+
+
+def _extract(graph: Graph, writes: tuple[Node, ...], stage: set[Node]) -> Region:
+    needed, inside = set(writes), set()
+    for node in reversed(graph.nodes):
+        # Views cost nothing to repeat, and much to pass on.
+        is_free = isinstance(node.op, View | Reshape | Iota)
+        is_ours = (node in stage or is_free) and not _is_given(node)
+        if node in needed and (is_ours or is_immediate(node)):
+            inside.add(node)
+            needed.update(node.inputs)
+    reads = tuple(n for n in (*graph.inputs, *graph.nodes) if n in needed and n not in inside)
+    builder = Builder()
+    new = {node: builder.input(node.shape, node.dtype) for node in reads}
+    for node in graph.nodes:
+        if node in inside:
+            new[node] = builder.add(node.op, [new[i] for i in node.inputs], node.shape, node.dtype)
+    return Region(builder.finish([new[node] for node in writes]), reads, writes)

@@ -1,0 +1,118 @@
+"""Decides which nodes are computed once, and which are recomputed wherever they are read."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from hasten.compiler.graph import (
+    Concatenate,
+    Gather,
+    Graph,
+    Loop,
+    Map,
+    Node,
+    Product,
+    RandomBits,
+    Reduce,
+    Reshape,
+    Result,
+    Scatter,
+    Store,
+    View,
+    users_of,
+)
+
+# Rough vector instructions for one element. Whatever is not listed takes one.
+_COSTS = {"div": 5, "rem": 20, "sqrt": 6, "rsqrt": 11} | dict.fromkeys(
+    ("exp", "expm1", "log", "log1p", "tanh", "logistic", "erf", "erfc", "sin", "cos", "pow"), 20
+)
+_RANDOM_COST = 80
+# Repeating this many instructions an element costs about as much as a trip through memory.
+_MOST_REPEATED = 8
+# Keeps the code of one kernel, and the recursion that writes it, within bounds.
+_MOST_INLINED = 120
+
+
+@dataclass(frozen=True)
+class Expression:
+    """What a node is computed from.
+
+    `reads` maps each root or input to whether it is read only at the element being computed.
+    """
+
+    reads: dict[Node, bool]
+    cost: int
+
+
+def find_roots(graph: Graph) -> dict[Node, Expression]:
+    """The nodes that are computed once, in dependency order, each with what it reads."""
+    demand = _demand(graph)
+    forced = set(graph.outputs)
+    forced.update(i for node in graph.nodes if isinstance(node.op, Loop) for i in node.inputs)
+    roots: dict[Node, Expression] = {}
+    inlined: dict[Node, Expression] = {}
+    for node in graph.nodes:
+        expression = _expression(node, inlined)
+        if node in forced or _is_worth_keeping(node, expression, demand[node]):
+            roots[node] = expression
+        else:
+            inlined[node] = expression
+    return roots
+
+
+def merge_reads(reads: Iterable[tuple[Node, bool]]) -> dict[Node, bool]:
+    merged: dict[Node, bool] = {}
+    for source, in_place in reads:
+        merged[source] = merged.get(source, True) and in_place
+    return merged
+
+
+def _demand(graph: Graph) -> dict[Node, float]:
+    """How many times each element of each node is asked for."""
+    users = users_of(graph.nodes)
+    demand: dict[Node, float] = {}
+    for node in reversed(graph.nodes):
+        demand[node] = float(node in graph.outputs)
+        for user in users[node]:
+            if isinstance(user.op, Product):
+                demand[node] = math.inf
+            elif isinstance(user.op, View | Reshape):
+                demand[node] += demand[user] * user.size / node.size
+            elif isinstance(user.op, Concatenate | Gather | RandomBits):
+                demand[node] += user.size / node.size
+            else:
+                demand[node] += 1
+    return demand
+
+
+def _expression(node: Node, inlined: dict[Node, Expression]) -> Expression:
+    keeps_place = isinstance(node.op, Map | Store | Reshape | Reduce)
+    reads: list[tuple[Node, bool]] = []
+    cost = _own_cost(node)
+    for operand in dict.fromkeys(node.inputs):
+        part = inlined.get(operand, Expression({operand: True}, 0))
+        reads += [(source, keeps_place and in_place) for source, in_place in part.reads.items()]
+        cost += part.cost
+    return Expression(merge_reads(reads), cost)
+
+
+def _own_cost(node: Node) -> int:
+    match node.op:
+        case Map(name):
+            return _COSTS.get(name, 1)
+        case RandomBits():
+            return _RANDOM_COST
+        case Concatenate() | Gather():
+            return 2 * len(node.inputs)
+    return 0
+
+
+def _is_worth_keeping(node: Node, expression: Expression, demand: float) -> bool:
+    if isinstance(node.op, Store | Reduce | Product | Scatter | Loop | Result):
+        return True
+    if not _own_cost(node):
+        return False
+    if expression.cost > _MOST_INLINED:
+        return True
+    large_reads = sum(2 * source.size >= node.size for source in expression.reads)
+    return demand > 1.5 and (large_reads > 1 or expression.cost * (demand - 1) > _MOST_REPEATED)

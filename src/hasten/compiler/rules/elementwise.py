@@ -1,0 +1,117 @@
+"""Rules for functions of single elements."""
+
+from typing import Any
+
+import numpy as np
+
+from hasten.compiler.builder import Builder, uniform_value
+from hasten.compiler.graph import BOOL, FLOAT32, Map, Node
+from hasten.compiler.rules.registry import Unsupported, rule
+
+# Primitives that keep their names in the graph.
+_PLAIN = (
+    *("add", "sub", "mul", "rem", "neg", "abs", "sign", "max", "min"),
+    *("eq", "ne", "lt", "le", "ge", "and", "or", "xor", "not"),
+    *("shift_left", "shift_right_logical", "shift_right_arithmetic"),
+    *("floor", "ceil", "sqrt", "rsqrt", "exp", "expm1", "log", "log1p"),
+    *("tanh", "logistic", "erf", "erfc", "sin", "cos"),
+)
+
+
+def _register_plain(name: str) -> None:
+    rule(name)(lambda builder, *operands: builder.map(name, *operands))
+
+
+for _name in _PLAIN:
+    _register_plain(_name)
+
+
+@rule("copy", "stop_gradient", takes_keys=True)
+def lower_identity(builder: Builder, operand: Node) -> Node:
+    return operand
+
+
+@rule("add_any")
+def lower_add_any(builder: Builder, left: Node, right: Node) -> Node:
+    return builder.map("add", left, right)
+
+
+@rule("square")
+def lower_square(builder: Builder, operand: Node) -> Node:
+    return builder.map("mul", operand, operand)
+
+
+@rule("div")
+def lower_div(builder: Builder, left: Node, right: Node) -> Node:
+    divisor = uniform_value(right)
+    if right.dtype == FLOAT32 and divisor is not None and 1e-30 < abs(divisor) < 1e30:
+        # XLA multiplies by a constant's reciprocal too.
+        reciprocal = builder.broadcast(builder.constant(1 / divisor, FLOAT32), right.shape)
+        return builder.map("mul", left, reciprocal)
+    return builder.map("div", left, right)
+
+
+@rule("gt")
+def lower_gt(builder: Builder, left: Node, right: Node) -> Node:
+    # `x > c` is `max(x, c) > c`. Asking ReLU's result spares its gradient a copy of its input.
+    if uniform_value(right) is not None and right.shape in ((), left.shape):
+        bound = builder.broadcast(right, left.shape)
+        left = builder.find(Map("max"), (left, bound), like=left) or left
+    return builder.map("gt", left, right)
+
+
+@rule("is_finite")
+def lower_is_finite(builder: Builder, operand: Node) -> Node:
+    return builder.map("lt", builder.map("abs", operand), builder.constant(np.inf, FLOAT32))
+
+
+@rule("round")
+def lower_round(builder: Builder, operand: Node, *, rounding_method: int) -> Node:
+    return builder.map("round_to_even" if rounding_method else "round", operand)
+
+
+@rule("clamp")
+def lower_clamp(builder: Builder, lowest: Node, operand: Node, highest: Node) -> Node:
+    return builder.map("min", builder.map("max", operand, lowest), highest)
+
+
+@rule("integer_pow")
+def lower_integer_pow(builder: Builder, operand: Node, *, y: int) -> Node:
+    one = builder.broadcast(builder.constant(1, operand.dtype), operand.shape)
+    result = one
+    for bit in f"{abs(y):b}":
+        result = builder.map("mul", result, result)
+        if bit == "1":
+            result = builder.map("mul", result, operand)
+    return builder.map("div", one, result) if y < 0 else result
+
+
+@rule("pow")
+def lower_pow(builder: Builder, base: Node, exponent: Node) -> Node:
+    known = uniform_value(exponent)
+    if known in range(-4, 5) and exponent.shape in ((), base.shape):
+        return lower_integer_pow(builder, base, y=int(known))
+    return builder.map("pow", base, builder.convert(exponent, base.dtype))
+
+
+@rule("select_n")
+def lower_select_n(builder: Builder, which: Node, *cases: Node) -> Node:
+    result = cases[0]
+    for number, case in enumerate(cases[1:], start=1):
+        chosen = which
+        if which.dtype != BOOL:
+            chosen = builder.map("ge", which, builder.constant(number, which.dtype))
+        result = builder.map("select", chosen, case, result)
+    return result
+
+
+@rule("convert_element_type")
+def lower_convert(builder: Builder, operand: Node, *, new_dtype: Any, weak_type: bool) -> Node:
+    return builder.convert(operand, np.dtype(new_dtype))
+
+
+@rule("bitcast_convert_type")
+def lower_bitcast(builder: Builder, operand: Node, *, new_dtype: Any) -> Node:
+    if np.dtype(new_dtype).itemsize != operand.dtype.itemsize:
+        raise Unsupported("has no kernel for a change of width")
+    return builder.map("bitcast", operand, dtype=np.dtype(new_dtype))

@@ -1,0 +1,1 @@
+"""Ways to run a traced step, behind one protocol."""

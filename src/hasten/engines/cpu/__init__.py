@@ -1,0 +1,1 @@
+"""The CPU engine: machine code generated for the shapes of one step."""

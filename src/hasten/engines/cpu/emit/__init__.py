@@ -1,0 +1,1 @@
+"""Writing LLVM IR: instructions, indices and the values of graph nodes."""

@@ -1,0 +1,1 @@
+"""Loop nests, one family a file."""

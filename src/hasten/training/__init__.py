@@ -1,0 +1,1 @@
+"""The hook into Keras, and the choice of engine for each step."""
