@@ -86,6 +86,8 @@ def _apply_rule(
     builder: Builder, equation: Any, inputs: list[Node], types: list[tuple[Shape, DType]]
 ) -> list[Node]:
     name, parameters = equation.primitive.name, equation.params
+    if name == "reduce_prod" and not inputs[0].size:  # Keras counts a scalar's elements this way.
+        return [builder.constant(np.ones(*types[0]))]
     if equation.effects:
         raise Unsupported("has side effects")
     if name not in RULES and name != "scan":

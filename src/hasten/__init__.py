@@ -1,0 +1,1 @@
+"""Trains an unchanged Keras script as fast as the hardware at hand allows."""

@@ -1,0 +1,86 @@
+"""A folder of things that can be made again. Any trouble with it only costs time.
+
+Entries hold machine code, so one is used only if nobody else could have written it.
+"""
+
+import contextlib
+import hashlib
+import os
+import stat
+from dataclasses import dataclass
+from pathlib import Path
+
+from hasten.base.files import write_atomically
+
+_FORMAT = b"hasten cache 1\n"
+_MOST_BYTES = 256 * 2**20
+_SUFFIX = ".entry"
+
+
+@dataclass(frozen=True)
+class Cache:
+    folder: Path | None
+    most_bytes: int = _MOST_BYTES
+
+    @staticmethod
+    def of_user() -> "Cache":
+        if chosen := os.environ.get("HASTEN_CACHE_DIR"):
+            parent = Path(chosen)
+        else:
+            try:
+                parent = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "hasten")
+            except RuntimeError:  # A user with no home.
+                return Cache(None)
+        # A folder for each user, since the parent may be shared, or hold files that are not ours.
+        return Cache(parent.absolute() / f"user-{_user()}")
+
+    def get(self, key: str) -> bytes | None:
+        if self.folder is None:
+            return None
+        path = self._path(self.folder, key)
+        try:
+            if not (_is_private(self.folder.lstat()) and _is_private(path.lstat()) and path.is_file()):
+                return None
+            stored = path.read_bytes()
+        except OSError:
+            return None
+        content = stored[len(_header(key, b"")) :]
+        if not stored.startswith(_header(key, content)):
+            return None
+        with contextlib.suppress(OSError):
+            path.touch()
+        return content
+
+    def put(self, key: str, content: bytes) -> None:
+        if self.folder is None:
+            return
+        with contextlib.suppress(OSError):
+            self.folder.parent.mkdir(0o700, parents=True, exist_ok=True)
+            self.folder.mkdir(0o700, exist_ok=True)
+            if _is_private(self.folder.lstat()):
+                write_atomically(self._path(self.folder, key), _header(key, content) + content, 0o600)
+                self._trim(self.folder)
+
+    def _path(self, folder: Path, key: str) -> Path:
+        return folder / (hashlib.sha256(key.encode()).hexdigest() + _SUFFIX)
+
+    def _trim(self, folder: Path) -> None:
+        """Drop what was used longest ago, with any drafts that a killed run left behind."""
+        files = [(path, path.lstat()) for path in folder.iterdir() if path.suffix in (_SUFFIX, ".draft")]
+        total = 0
+        for path, status in sorted(files, key=lambda file: -file[1].st_mtime_ns):
+            total += max(status.st_size, 4096)
+            if total > self.most_bytes:
+                path.unlink(missing_ok=True)
+
+
+def _header(key: str, content: bytes) -> bytes:
+    return _FORMAT + hashlib.sha256(key.encode() + content).digest()
+
+
+def _user() -> int:
+    return os.geteuid() if hasattr(os, "geteuid") else 0
+
+
+def _is_private(status: os.stat_result) -> bool:
+    return status.st_uid == _user() and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)

@@ -1,0 +1,164 @@
+"""A function that does one task of a launch, and its reads and writes of memory."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from hasten.compiler.graph import DType, Node
+from hasten.engines.cpu.emit.function import Function, Integer, Value, mangled, type_name
+from hasten.engines.cpu.emit.index import Clamped, Index, Quotient, Remainder, Run, Term, Variable
+from hasten.engines.cpu.target import Target
+
+# `arguments` holds two numbers for each buffer: which of `bases` it lies in, and how far in.
+SIGNATURE = "(ptr %bases, ptr %arguments, i64 %task, ptr %scratch)"
+LINE = 16  # Floats in a cache line.
+
+
+@dataclass(frozen=True)
+class Launch:
+    """A kernel to call once for each of `tasks`, in any order, on any threads."""
+
+    name: str
+    body: str
+    declarations: tuple[str, ...]
+    tasks: int
+    buffers: tuple[Node, ...]
+    scratch_bytes: int
+
+
+def element_of(dtype: DType) -> str:
+    return {"f": "float", "b": "i1"}.get(dtype.kind, f"i{8 * dtype.itemsize}")
+
+
+def round_up(count: int, unit: int) -> int:
+    return -(-count // unit) * unit
+
+
+def odd_lines(floats: int) -> int:
+    """A row length that spreads the rows over all the sets of a cache."""
+    return (-(-floats // LINE) | 1) * LINE
+
+
+class Kernel(Function):
+    """`stored` are the nodes that it finds in memory. It computes any others that it needs."""
+
+    def __init__(self, target: Target, stored: Collection[Node]) -> None:
+        super().__init__()
+        self.target = target
+        self.lanes = target.lanes
+        self.stored = stored
+        self.task = self._parameter("i64", "task")
+        self._buffers: dict[Node, Value] = {}
+        self._scratch = 0
+
+    def _parameter(self, element: str, name: str) -> Value:
+        return Value(self, element, 0, f"%{name}", 0)
+
+    def launch(self, name: str, tasks: int) -> Launch:
+        declarations, buffers = tuple(self.declarations), tuple(self._buffers)
+        return Launch(name, self.body(), declarations, tasks, buffers, 4 * self._scratch)
+
+    def buffer(self, node: Node) -> Value:
+        if node not in self._buffers:
+            arguments, first = self._parameter("ptr", "arguments"), 2 * len(self._buffers)
+            number, distance = (self._entry(arguments, first + i, "i64") for i in range(2))
+            base = self._entry(self._parameter("ptr", "bases"), number, "ptr")
+            self._buffers[node] = self.offset(base, distance, "i8")
+        return self._buffers[node]
+
+    def _entry(self, table: Value, number: Integer, element: str) -> Value:
+        address = self.offset(table, number, element)
+        return self.pure(f"load {element}, {address}", element, 0, address)
+
+    def scratch(self, floats: int) -> Value:
+        """Memory of this thread's own, holding anything at first."""
+        start = self._scratch
+        self._scratch += round_up(floats, LINE)
+        return self.offset(self._parameter("ptr", "scratch"), start)
+
+    def number(self, index: Index) -> Value:
+        """The value of an index: an i64, or a vector of i32 if it varies between lanes."""
+        uniform = self.integer(sum(self._uniform_parts(index)) + index.constant)
+        if not index.varies:
+            return uniform
+        varying = (self._term(term) * step for term, step in index.terms.items() if term.varies)
+        return sum(varying, self.cast("trunc", uniform, "i32"))
+
+    def _uniform_parts(self, index: Index) -> list[Value]:
+        """From the outermost loop inwards, so that partial sums move out of the inner ones."""
+        parts = [self._term(term) * step for term, step in index.terms.items() if not term.varies]
+        return sorted(parts, key=lambda part: part.depth)
+
+    def _term(self, term: Term) -> Value:
+        match term:
+            case Variable(value=Value() as value):
+                return value
+            case Run(start=start):
+                return self.vector(range(self.lanes)) + self.cast("trunc", self.integer(start), "i32")
+            case Quotient(index=index, divisor=divisor):
+                return self.number(index) // divisor
+            case Remainder(extent, index):
+                return self.number(index) % extent
+        assert isinstance(term, Clamped)
+        above = self.intrinsic("smax", self.number(term.index), 0)
+        return self.intrinsic("smin", above, term.extent - 1)
+
+    def address(self, base: Value, index: Index, element: str = "float") -> Value:
+        """The address of the first lane, for an index with a constant stride."""
+        starts = [t.start * step for t, step in index.terms.items() if isinstance(t, Run)]
+        parts = (*self._uniform_parts(index), *starts, index.constant)
+        return self.offsets(base, *parts, element=element)
+
+    def read(self, node: Node, index: Index, mask: Value | None, changes: bool = False) -> Value:
+        """Elements of a stored node: a scalar if every lane wants the same one.
+
+        Unless the node `changes` as the kernel runs, the read is shared and moved out of loops.
+        """
+        element = element_of(node.dtype)
+        held = "i8" if element == "i1" else element
+        lanes = self.lanes * index.varies
+        if index.stride in (0, 1):
+            address = self.address(self.buffer(node), index, held)
+        else:
+            address = self.offset(self.buffer(node), self.number(index), held)
+            mask = mask or self.constant(1, "i1", lanes)
+        mask = mask if lanes else None
+        text = self._load_text(address, held, lanes, mask)
+        if changes:
+            value = self.ordered(text, held, lanes)
+        else:
+            value = self.pure(text, held, lanes, address, mask or address)
+        return self.compare("ne", value, 0) if element == "i1" else value
+
+    def write(self, node: Node, index: Index, value: Value, mask: Value | None) -> None:
+        assert index.stride in (0, 1)
+        if value.element == "i1":
+            value = self.cast("zext", value, "i8")
+        address = self.address(self.buffer(node), index, value.element)
+        if index.varies:
+            self.store(address, self.spread(value, self.lanes), mask)
+        else:
+            self.store(address, self.first_lane(value))
+
+    def load(self, address: Value, lanes: int, mask: Value | None = None) -> Value:
+        """Read floats that this kernel may have written."""
+        return self.ordered(self._load_text(address, "float", lanes, mask), "float", lanes)
+
+    def _load_text(self, address: Value, element: str, lanes: int, mask: Value | None) -> str:
+        result = type_name(element, lanes)
+        if mask is None:
+            return f"load {result}, {address}, align 1"
+        kind = "gather" if address.lanes else "load"
+        name = f"masked.{kind}.{mangled(element, lanes)}.{mangled('ptr', address.lanes)}"
+        return self.call(name, result, address, mask, self.constant(0, element, lanes))
+
+    def store(self, address: Value, value: Value, mask: Value | None = None) -> None:
+        if mask is None:
+            self.statement(f"store {value}, {address}, align 1")
+        else:
+            name = f"masked.store.{mangled(value.element, value.lanes)}.p0"
+            self.statement(self.call(name, "void", value, address, mask))
+
+    def prefetch(self, address: Value) -> None:
+        """Ask for a line in the second-level cache. Any address is safe."""
+        settings = (self.constant(number, "i32") for number in (0, 2, 1))
+        self.statement(self.call("prefetch.p0", "void", address, *settings))

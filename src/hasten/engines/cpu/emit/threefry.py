@@ -1,0 +1,19 @@
+"""Threefry-2x32 with 20 rounds (Salmon et al., 2011), as JAX uses it."""
+
+from hasten.engines.cpu.emit.function import Value
+
+_ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
+_PARITY = 0x1BD11BDA
+
+
+def random_bits(first_key: Value, second_key: Value, counter: Value) -> Value:
+    """The 32 bits that JAX draws for the element whose number is `counter`."""
+    keys = (first_key, second_key, first_key ^ second_key ^ _PARITY)
+    low, high = keys[0], counter + keys[1]
+    for block in range(1, 6):
+        for rotation in _ROTATIONS[(block - 1) % 2]:
+            low += high
+            high = counter.function.intrinsic("fshl", high, high, rotation) ^ low
+        low += keys[block % 3]
+        high += keys[(block + 1) % 3] + block
+    return low ^ high

@@ -1,0 +1,121 @@
+"""Functions of float32 vectors, from series, good to a few units in the last place."""
+
+import functools
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from hasten.engines.cpu.emit.function import Value
+
+# ln 2 in two parts, the first so short that its product with an exponent is exact.
+_LN2_HIGH = round(math.log(2) * 2**12) / 2**12
+_LN2_LOW = math.log(2) - _LN2_HIGH
+# Adding this leaves the nearest integer in a float's lowest bits.
+_ROUNDER = 1.5 * 2**23
+# erfc of anything larger is zero in float32.
+_ERFC_END = 10.5
+
+
+def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
+    """Lowest power first."""
+    result = x.function.constant(coefficients[-1], "float")
+    for coefficient in reversed(coefficients[:-1]):
+        result = x.function.fma(result, x, coefficient)
+    return result
+
+
+def _at_most(x: Value, limit: float) -> Value:
+    return x.function.select(x.function.compare("ogt", x, limit), limit, x)  # Keeps a NaN.
+
+
+def _reduced(x: Value) -> tuple[Value, Value]:
+    """`n` and `expm1(r)`, where `x = n ln 2 + r`."""
+    f = x.function
+    shifted = f.fma(x, 1 / math.log(2), _ROUNDER)
+    whole = shifted - _ROUNDER
+    r = f.fma(whole, -_LN2_LOW, f.fma(whole, -_LN2_HIGH, x))
+    n = f.cast("bitcast", shifted, "i32") - int(np.float32(_ROUNDER).view(np.int32))
+    return n, f.fma(r * r, _polynomial(r, [1 / math.factorial(k) for k in range(2, 8)]), r)
+
+
+def _power_of_two(n: Value) -> Value:
+    return n.function.cast("bitcast", (n + 127) << 23, "float")
+
+
+def exp(x: Value) -> Value:
+    f = x.function
+    n, rest = _reduced(_at_most(f.select(f.compare("olt", x, -104), -104, x), 89))
+    half = f.binary("ashr", n, 1)  # In two steps, so that overflow and underflow come out right.
+    return (rest + 1) * _power_of_two(half) * _power_of_two(n - half)
+
+
+def _moderate_expm1(x: Value) -> Value:
+    n, rest = _reduced(x)
+    scale = _power_of_two(n)
+    return x.function.fma(rest, scale, scale - 1)
+
+
+def expm1(x: Value) -> Value:
+    f = x.function
+    return f.select(f.compare("olt", f.intrinsic("fabs", x), 1), _moderate_expm1(x), exp(x) - 1)
+
+
+def tanh(x: Value) -> Value:
+    grown = _moderate_expm1(_at_most(x.function.intrinsic("fabs", x), 10) * 2)
+    return x.function.intrinsic("copysign", grown / (grown + 2), x)
+
+
+def logistic(x: Value) -> Value:
+    return 1 / (exp(x * -1) + 1)
+
+
+def log(x: Value) -> Value:
+    f = x.function
+    bits = f.cast("bitcast", x, "i32")
+    n = f.binary("ashr", bits - int(np.float32(math.sqrt(0.5)).view(np.int32)), 23)
+    mantissa = f.cast("bitcast", bits - (n << 23), "float")
+    s = (mantissa - 1) / (mantissa + 1)
+    series = s * _polynomial(s * s, [2 / k for k in range(1, 11, 2)])
+    whole = f.cast("sitofp", n, "float")
+    result = f.fma(whole, _LN2_HIGH, f.fma(whole, _LN2_LOW, series))
+    result = f.select(f.compare("oeq", x, math.inf), math.inf, result)
+    result = f.select(f.compare("oeq", x, 0), -math.inf, result)
+    return f.select(f.compare("ult", x, 0), math.nan, result)
+
+
+def log1p(x: Value) -> Value:
+    f = x.function
+    rounded = x + 1
+    kept = rounded - 1
+    # The quotient puts back what rounding `1 + x` took away.
+    result = f.select(f.compare("oeq", kept, x), log(rounded), log(rounded) * (x / kept))
+    return f.select(f.compare("oeq", kept, 0), x, result)
+
+
+@functools.cache
+def _erfc_series() -> list[float]:
+    """`erfc(x) exp(x^2) (x + 2)` as a polynomial in `(x - 2) / (x + 2)`."""
+    end = (_ERFC_END - 2) / (_ERFC_END + 2)
+
+    def scaled(t: float) -> float:
+        x = 2 * (1 + t) / (1 - t)
+        return math.erfc(x) * math.exp(x * x) * (x + 2)
+
+    fit = np.polynomial.Chebyshev.interpolate(np.vectorize(scaled), 10, domain=[-1, end])
+    return list(map(float, fit.convert(kind=np.polynomial.Polynomial).coef))
+
+
+def erfc(x: Value) -> Value:
+    f = x.function
+    size = _at_most(f.intrinsic("fabs", x), _ERFC_END)
+    inverse = 1 / (size + 2)
+    tail = _polynomial((size - 2) * inverse, _erfc_series()) * inverse * exp(size * size * -1)
+    return f.select(f.compare("olt", x, 0), 2 - tail, tail)
+
+
+def erf(x: Value) -> Value:
+    f = x.function
+    series = [2 / math.sqrt(math.pi) * (-1) ** k / math.factorial(k) / (2 * k + 1) for k in range(8)]
+    is_small = f.compare("olt", f.intrinsic("fabs", x), 0.7)
+    return f.select(is_small, x * _polynomial(x * x, series), 1 - erfc(x))

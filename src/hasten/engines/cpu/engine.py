@@ -1,0 +1,143 @@
+"""The CPU engine. Each region of a step becomes one call from XLA into our own code."""
+
+import dataclasses
+import functools
+import hashlib
+import sys
+import threading
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from jax.extend import core
+
+from hasten.base.cache import Cache
+from hasten.base.errors import HastenError, size_text
+from hasten.compiler.graph import Graph, Node
+from hasten.compiler.lower import lower
+from hasten.compiler.passes.regions import Region, split_regions
+from hasten.engines import islands
+from hasten.engines.cpu import native
+from hasten.engines.cpu.program import Program, compile_graph
+from hasten.engines.cpu.runtime import FFI_TARGET, MOST_THREADS, Runtime, compile_runtime
+from hasten.engines.cpu.target import Target
+from hasten.engines.jaxprs import products
+from hasten.engines.protocol import Declined, Prepared
+from hasten.hardware.cpu import Cpu, find_cpu, usable_memory
+
+_ISA_NAMES = {"avx512": "AVX-512", "avx2": "AVX2"}
+_starting = threading.Lock()
+
+
+class CpuEngine:
+    """Raises `Declined` where the machine cannot run it."""
+
+    name = "cpu"
+
+    def __init__(self, isa: str | None = None) -> None:
+        available = native.instruction_sets()
+        if not available or sys.platform == "win32":
+            raise Declined("the CPU engine needs Linux or macOS on an x86-64 processor with AVX2")
+        if isa and isa not in available:
+            raise HastenError(
+                f"HASTEN_ISA is {isa!r}, but this processor runs {' or '.join(available)}. "
+                "Unset it to use the best one."
+            )
+        self._cpu = _cpu()
+        self.target = Target.of(self._cpu, isa or available[0])
+
+    @property
+    def device(self) -> str:
+        threads = f"{self.target.threads} thread{'s' * (self.target.threads > 1)}"
+        return f"{self._cpu.name}, {_ISA_NAMES[self.target.isa]}, {threads}"
+
+    def prepare(self, step: core.ClosedJaxpr, reusable: Mapping[int, int]) -> Prepared:
+        for equation in products(step.eqns):
+            if (dtype := equation.invars[0].aval.dtype).name in ("float16", "bfloat16", "float64"):
+                raise Declined(f"the step multiplies in {dtype}, and the CPU engine in float32")
+        graph = lower(step)
+        offers = {graph.outputs[output]: graph.inputs[source] for output, source in reusable.items()}
+        parts = split_regions(graph)
+        calls = {part: self._load(part, graph, offers) for part in parts if isinstance(part, Region)}
+        run = functools.partial(islands.run_parts, step, graph, parts, calls)
+        return Prepared(run, islands.fallbacks(parts))
+
+    def _load(self, region: Region, whole: Graph, offers: Mapping[Node, Node]) -> "_Call":
+        reusable = {
+            number: region.reads.index(offers[node])
+            for number, node in enumerate(region.writes)
+            if node in offers and offers[node] in region.reads
+        }
+        key = f"{_version()}\n{self.target}\n{reusable}\n{region.graph!r}"
+        digest = hashlib.sha256(key.encode()).hexdigest()
+        if digest not in _loaded:
+            stored = Cache.of_user().get(key)
+            program = Program.from_bytes(stored) if stored else compile_graph(region.graph, self.target, reusable)
+            if not stored:
+                Cache.of_user().put(key, program.to_bytes())
+            with _starting:
+                runtime = _runtime()
+            in_place = {source: output for output, source in program.in_place}
+            results = [jax.ShapeDtypeStruct(node.shape, node.dtype) for node in region.writes]
+            fresh = [node for number, node in enumerate(region.writes) if number not in in_place.values()]
+            needed = runtime.memory_for(program) + sum(node.nbytes for node in (*whole.inputs, *fresh))
+            _loaded[digest] = _Call(_load_within_memory(runtime, program, needed), results, in_place)
+        return _loaded[digest]
+
+
+@dataclass(frozen=True)
+class _Call:
+    table: int
+    results: list[jax.ShapeDtypeStruct]
+    in_place: dict[int, int]
+
+    def __call__(self, *arrays: Any) -> Sequence[Any]:
+        call = jax.ffi.ffi_call(FFI_TARGET, self.results, input_output_aliases=self.in_place)
+        return call(*arrays, program=np.uint64(self.table))
+
+
+# XLA keeps a table's address for as long as it likes, so a program is loaded once and for good.
+_loaded: dict[str, _Call] = {}
+
+
+def _load_within_memory(runtime: Runtime, program: Program, needed: int) -> int:
+    usable = usable_memory()
+    try:
+        if usable is None or needed <= usable:
+            return runtime.load(program)
+        problem = f"{size_text(usable)} can be had here"
+    except OSError as error:
+        problem = f"the system refused it ({error.strerror})"
+    raise HastenError(
+        f"One step of this model needs {size_text(needed)} of memory, and {problem}. "
+        "Use a smaller batch size or a smaller model."
+    )
+
+
+@functools.cache
+def _cpu() -> Cpu:
+    cpu = find_cpu()
+    return dataclasses.replace(cpu, threads=min(cpu.threads, MOST_THREADS))
+
+
+@functools.cache
+def _runtime() -> Runtime:
+    cache, key = Cache.of_user(), f"{_version()}\nruntime"
+    if (code := cache.get(key)) is None:
+        cache.put(key, code := compile_runtime())
+    return Runtime(code, _cpu().threads)
+
+
+@functools.cache
+def _version() -> str:
+    """Changes with anything that could change the machine code for a graph."""
+    package = Path(__file__).parents[2]
+    digest = hashlib.sha256(f"{native.VERSION} {sys.platform}".encode())
+    for folder in ("compiler", "engines"):
+        for path in sorted((package / folder).rglob("*")):
+            if path.suffix in (".py", ".ll"):
+                digest.update(path.read_bytes())
+    return digest.hexdigest()

@@ -1,0 +1,1 @@
+"""Matrix products, with any convolution that is written as one."""

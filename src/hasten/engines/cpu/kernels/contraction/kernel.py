@@ -1,0 +1,61 @@
+"""The loop nest of a matrix product. A task does one block of the result."""
+
+from collections.abc import Iterator
+
+from hasten.compiler.passes.fusion import Group
+from hasten.engines.cpu.emit.evaluator import Evaluator
+from hasten.engines.cpu.emit.index import variable
+from hasten.engines.cpu.emit.kernel import Kernel, Launch, round_up
+from hasten.engines.cpu.emit.spans import Block, Place, split_task
+from hasten.engines.cpu.kernels.contraction.layout import Feed, Layout, lay_out
+from hasten.engines.cpu.kernels.contraction.matrices import Matrices
+from hasten.engines.cpu.kernels.contraction.operands import Left, Right
+from hasten.engines.cpu.kernels.tile import Sums
+
+# Runs of terms this short are written out, where a loop would cost as much as its work.
+_SHORT_RUN = 4
+
+
+def contraction(kernel: Kernel, group: Group) -> Launch:
+    matrices = Matrices(group.members[0])
+    layout = lay_out(kernel, matrices, group.stored)
+    tile, parts, rounds = layout.tile, matrices.parts, layout.terms.count
+    grid = (parts, matrices.extent("batch"), layout.rows.count, layout.columns.count)
+    part, batch_number, row_number, column_number = split_task(kernel, *grid)
+    batch = variable(batch_number, grid[1])
+    rows, columns = layout.rows.at(kernel, row_number), layout.columns.at(kernel, column_number)
+
+    # With all terms in one round, sums are finished at once and one row of tiles holds them all.
+    stride = round_up(layout.columns.size, tile.width)
+    sums = kernel.scratch(stride * round_up(layout.rows.size if rounds > 1 else 1, tile.rows))
+    first_round = part * rounds // parts
+    count = (part + 1) * rounds // parts - first_round
+    for done in kernel.loop(count):
+        terms = layout.terms.at(kernel, first_round + done)
+        left = Left(kernel, matrices, layout, batch, rows, terms)
+        right = Right(kernel, matrices, layout, batch, columns, terms)
+        for first_row, strip in rows.flat.parts(tile.rows):
+            held = kernel.offset(sums, first_row * stride if rounds > 1 else 0)
+            for first_column in kernel.loop(columns.columns.count, tile.width):
+                totals = Sums(kernel, tile)
+                for term in _each_term(layout, terms):
+                    totals.add(left.addresses(first_row, term), right.address(first_column, term))
+                adds = kernel.compare("ne", done, 0) if rounds > 1 else None
+                totals.store(kernel.offset(held, first_column), stride, adds)
+
+            with kernel.only_if(kernel.compare("eq", done + 1, count)):
+                for row in strip.each():
+                    for column in columns.vectors():
+                        index = matrices.index("result", batch=batch, row=row.index, column=column.index)
+                        index += variable(part, parts) * (group.size // parts)
+                        address = kernel.offsets(held, row.local * stride, column.local)
+                        evaluator = Evaluator(kernel, column.mask)
+                        evaluator.known[matrices.result, index] = kernel.load(address, kernel.lanes)
+                        evaluator.write(group.stored, index)
+    return kernel.launch("contraction", grid[0] * grid[1] * grid[2] * grid[3])
+
+
+def _each_term(layout: Layout, terms: Block) -> Iterator[Place]:
+    if Feed.IN_PLACE not in (layout.left, layout.right):
+        return terms.flat.each()
+    return terms.each(unrolled=layout.terms.length <= _SHORT_RUN)

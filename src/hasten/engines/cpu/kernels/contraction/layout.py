@@ -1,0 +1,125 @@
+"""Decides how a matrix product is cut up, and how each operand reaches the tiles."""
+
+import enum
+import math
+from collections.abc import Container, Sequence
+from dataclasses import dataclass
+
+from hasten.compiler.graph import Node
+from hasten.engines.cpu.emit.addressing import (
+    Survey,
+    Sweep,
+    best_sweep,
+    locate,
+    run_lengths,
+    runs_of,
+)
+from hasten.engines.cpu.emit.index import anywhere
+from hasten.engines.cpu.emit.kernel import Kernel
+from hasten.engines.cpu.emit.spans import Blocks
+from hasten.engines.cpu.kernels.contraction.matrices import BLOCK, Matrices
+from hasten.engines.cpu.kernels.tile import Tile
+
+# Reads this many floats apart, or fewer, still look like one stream to the prefetcher.
+_NEAR = 128
+
+
+class Feed(enum.Enum):
+    """An operand is read where it lies, or copied in vectors along its terms or across them."""
+
+    IN_PLACE = enum.auto()
+    ALONG = enum.auto()
+    ACROSS = enum.auto()
+
+
+@dataclass(frozen=True)
+class Layout:
+    tile: Tile
+    rows: Blocks
+    columns: Blocks
+    terms: Blocks
+    left: Feed
+    right: Feed
+
+
+def lay_out(kernel: Kernel, matrices: Matrices, outputs: Sequence[Node]) -> Layout:
+    stored, lanes, extent = kernel.stored, kernel.lanes, matrices.extent
+    left, left_run = _copying(kernel, matrices, "left", "row")
+    right, right_run = _copying(kernel, matrices, "right", "column")
+    row_run = left_run if left is Feed.ACROSS else extent("row")
+    column_run = _column_run(kernel, matrices, outputs, right_run if right is Feed.ACROSS else 0)
+    term_runs = [run if feed is Feed.ALONG else 0 for feed, run in ((left, left_run), (right, right_run))]
+
+    tile = Tile.covering(kernel.target, extent("row"), column_run)
+    if run := _run_in_place(matrices, "left", stored):
+        left, row_run, term_runs[0] = Feed.IN_PLACE, extent("row"), run
+    source = locate(matrices.right, matrices.index("right", column=runs_of(extent("column"), column_run)), stored)
+    fits_tiles = source and source.index.stride == 1 and column_run % tile.width == 0
+    if fits_tiles and (run := _run_in_place(matrices, "right", stored)):
+        right, term_runs[1] = Feed.IN_PLACE, run
+
+    terms = Blocks.cut(extent("term"), math.gcd(extent("term"), *term_runs), BLOCK, lanes)
+    work = matrices.result.size * extent("term") / matrices.parts / lanes
+    wanted = min(kernel.target.tasks_for(work), 4 * kernel.target.threads)
+    row_count, column_count = -(-extent("row") // BLOCK), -(-column_run // BLOCK)
+    others = extent("batch") * matrices.parts * (extent("column") // column_run)
+    while True:
+        height, width = -(-extent("row") // row_count), -(-column_run // column_count)
+        tasks = others * row_count * column_count
+        is_even = tasks % kernel.target.threads == 0 or tasks >= wanted
+        if (is_even and 2 * tasks >= wanted) or (height <= tile.rows and width <= tile.width):
+            break
+        if width > tile.width and (width >= height or height <= tile.rows):
+            column_count += 1
+        else:
+            row_count += 1
+    rows = Blocks.cut(extent("row"), row_run, height, lanes if left is Feed.ACROSS else tile.rows)
+    columns = Blocks.cut(extent("column"), column_run, width, tile.width)
+    return Layout(tile, rows, Blocks(columns.extent, column_run, 1, columns.width), terms, left, right)
+
+
+def _copying(kernel: Kernel, matrices: Matrices, which: str, own: str) -> tuple[Feed, int]:
+    """The cheaper way to copy an operand, and the length of its runs."""
+
+    def sweep(group: str) -> Sweep:
+        return best_sweep(
+            [getattr(matrices, which)],
+            kernel.stored,
+            matrices.extent(group),
+            kernel.lanes,
+            lambda index: matrices.index(which, **{group: index}),
+        )
+
+    along, across = sweep("term"), sweep(own)
+    transposing = 6 / kernel.lanes * (which == "right")
+    if along.cost + transposing <= across.cost:
+        return Feed.ALONG, along.length
+    return Feed.ACROSS, across.length
+
+
+def _column_run(kernel: Kernel, matrices: Matrices, outputs: Sequence[Node], copied: int) -> int:
+    """The columns that a tile may span: side by side in the result, and cheap to work on."""
+    adjacent = matrices.adjacent_columns
+    start = anywhere(matrices.extent("column") // adjacent, "columns") * adjacent
+    sweep = best_sweep(
+        outputs,
+        {*kernel.stored, matrices.result},
+        adjacent,
+        kernel.lanes,
+        lambda index: matrices.index("result", column=start + index),
+    )
+    run = math.gcd(sweep.length, copied)
+    # Gathering costs less than tiles that are mostly empty.
+    return run if run >= kernel.lanes else adjacent
+
+
+def _run_in_place(matrices: Matrices, which: str, stored: Container[Node]) -> int:
+    """How many terms of an operand lie close together at even steps. Zero if it is not stored."""
+    operand, terms = getattr(matrices, which), matrices.extent("term")
+    for length in run_lengths(terms, Survey([operand], matrices.index(which), stored).shapes):
+        source = locate(operand, matrices.index(which, term=runs_of(terms, length)), stored)
+        if source is None:
+            break
+        if source.index.stride is not None:
+            return length if 0 < abs(source.index.stride) <= _NEAR else 0
+    return 0

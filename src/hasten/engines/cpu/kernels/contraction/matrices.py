@@ -1,0 +1,81 @@
+"""Sees an einsum as a batch of matrix products."""
+
+import math
+from dataclasses import dataclass
+
+from hasten.compiler.builder import Builder, rewrite
+from hasten.compiler.graph import Contraction, Graph, Node
+from hasten.engines.cpu.emit.index import Index, anywhere, ravel, unravel
+from hasten.engines.cpu.target import Target
+
+# The most rows, columns and terms that a task holds at a time.
+BLOCK = 256
+
+Position = dict[str, Index]
+
+
+@dataclass(frozen=True)
+class PartialContraction(Contraction):
+    """Its result has one more axis, the first, of sums over different terms."""
+
+    parts: int
+
+
+class Matrices:
+    """Groups the axes as `batch`, `row`, `column` and `term`. The result ends with a column axis."""
+
+    def __init__(self, node: Node) -> None:
+        op = node.op
+        assert isinstance(op, Contraction)
+        self.result = node
+        self.parts = op.parts if isinstance(op, PartialContraction) else 1
+        operands = list(zip(node.inputs, (op.left, op.right), strict=True))
+        (self.left, left), (self.right, right) = operands[:: -1 if op.out[-1] in op.left else 1]
+        self._letters = {"left": left, "right": right, "result": op.out}
+        self._extents = dict(zip(left + right, self.left.shape + self.right.shape, strict=True))
+        larger = left if self.left.size >= self.right.size else right
+        self._groups = {
+            "batch": [axis for axis in op.out if axis in left and axis in right],
+            "row": [axis for axis in op.out if axis not in right],
+            "column": [axis for axis in op.out if axis not in left],
+            "term": [axis for axis in larger if axis not in op.out],
+        }
+
+    def extent(self, group: str) -> int:
+        return math.prod(self._extents[axis] for axis in self._groups[group])
+
+    @property
+    def adjacent_columns(self) -> int:
+        """How many columns lie side by side in the result."""
+        out = self._letters["result"]
+        others = out.rstrip("".join(self._groups["column"]))
+        return math.prod(self._extents[axis] for axis in out[len(others) :])
+
+    def index(self, which: str, **position: Index) -> Index:
+        """An element of `left`, `right` or `result`. Groups that are left out could be anywhere."""
+        coordinates: Position = {}
+        for group, axes in self._groups.items():
+            if set(axes) <= set(self._letters[which]):
+                index = position.get(group) or anywhere(self.extent(group), group)
+                shape = [self._extents[axis] for axis in axes]
+                coordinates.update(zip(axes, unravel(index, shape), strict=True))
+        letters = self._letters[which]
+        return ravel([coordinates[a] for a in letters], [self._extents[a] for a in letters])
+
+
+def split_long_sums(graph: Graph, target: Target) -> Graph:
+    """Let threads share the terms of each product whose result is too small to share."""
+
+    def split(builder: Builder, node: Node, inputs: list[Node]) -> Node | None:
+        if not isinstance(op := node.op, Contraction) or target.threads == 1:
+            return None
+        extent = Matrices(node).extent
+        blocks = extent("batch") * -(-extent("row") // BLOCK) * -(-extent("column") // BLOCK)
+        parts = min(4 * target.threads // blocks, extent("term") // (2 * BLOCK))
+        parts -= parts % target.threads * (parts > target.threads)
+        if parts < 2:
+            return None
+        partial = PartialContraction(op.left, op.right, op.out, parts)
+        return builder.reduce("add", builder.add(partial, inputs, (parts, *node.shape), node.dtype), [0])
+
+    return rewrite(graph, split)

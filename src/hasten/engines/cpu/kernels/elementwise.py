@@ -1,0 +1,28 @@
+"""The kernel for a group of elementwise work."""
+
+from collections.abc import Sequence
+
+from hasten.compiler.graph import Node
+from hasten.engines.cpu.emit.addressing import best_sweep
+from hasten.engines.cpu.emit.evaluator import Evaluator
+from hasten.engines.cpu.emit.kernel import Kernel, Launch
+from hasten.engines.cpu.emit.spans import Blocks
+
+# A run that costs no more than this is written out, which keeps a bias or a scale in registers.
+MOST_UNROLLED = 64
+
+
+def elementwise(kernel: Kernel, values: Sequence[Node], into: Node | None = None) -> Launch:
+    """Compute nodes of one size. With `into`, the only one is written to that node's buffer."""
+    size = values[0].size
+    sweep = best_sweep(values, kernel.stored, size, kernel.lanes, lambda index: index)
+    tasks = kernel.target.tasks_for(size * sweep.cost)
+    blocks = Blocks.cut(size, sweep.length, -(-size // tasks), 4 * kernel.lanes)
+    unrolled = blocks.width * sweep.cost <= MOST_UNROLLED
+    for place in blocks.at(kernel, kernel.task).vectors(unrolled):
+        evaluator = Evaluator(kernel, place.mask)
+        if into is None:
+            evaluator.write(values, place.index)
+        else:
+            kernel.write(into, place.index, evaluator.at(values[0], place.index), place.mask)
+    return kernel.launch("elementwise", blocks.count)

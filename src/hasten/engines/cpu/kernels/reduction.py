@@ -1,0 +1,117 @@
+"""The kernel for a group with reductions, which all fold the same axes of the same shape."""
+
+import itertools
+import math
+
+from hasten.compiler.graph import Node, Reduce
+from hasten.compiler.passes.fusion import Group
+from hasten.engines.cpu.emit.addressing import best_sweep
+from hasten.engines.cpu.emit.arithmetic import apply, identity
+from hasten.engines.cpu.emit.evaluator import Evaluator
+from hasten.engines.cpu.emit.function import Cell, Value
+from hasten.engines.cpu.emit.index import Index, anywhere, ravel, unravel
+from hasten.engines.cpu.emit.kernel import Kernel, Launch, element_of
+from hasten.engines.cpu.emit.spans import Blocks, Place, Span, even_share
+
+# Instructions in the body of the loop down a strip of columns.
+_MOST_STRIP_COST = 200
+
+
+def reduction(kernel: Kernel, group: Group) -> Launch:
+    return _Reduction(kernel, group).launch()
+
+
+def _combine(node: Node, left: Value, right: Value) -> Value:
+    assert isinstance(node.op, Reduce)
+    return apply(node.op.name, (left, right), node.dtype, node.dtype)
+
+
+class _Reduction:
+    def __init__(self, kernel: Kernel, group: Group) -> None:
+        self.kernel = kernel
+        self.reductions = group.reductions
+        self.others = [node for node in group.stored if node not in self.reductions]
+        first = self.reductions[0]
+        assert isinstance(first.op, Reduce)
+        self.kept, self.folded = first.size, group.size // first.size
+        # Neighbouring axes of one kind act as one: (whether it is folded, extent).
+        axes = [(a in first.op.axes, n) for a, n in enumerate(first.inputs[0].shape) if n > 1]
+        self.axes = [
+            (is_folded, math.prod(extent for _, extent in run))
+            for is_folded, run in itertools.groupby(axes, key=lambda axis: axis[0])
+        ] or [(False, 1)]
+
+    def launch(self) -> Launch:
+        kernel, size = self.kernel, self.kept * self.folded
+        is_last_folded, last = self.axes[-1]
+        sweep = best_sweep(
+            [*self.others, *(node.inputs[0] for node in self.reductions)],
+            kernel.stored,
+            last,
+            kernel.lanes,
+            lambda index: anywhere(size // last, "row") * last + index,
+        )
+        share = -(-self.kept // kernel.target.tasks_for(size * sweep.cost))
+        if is_last_folded:
+            return kernel.launch("row_reduction", self._along_rows(sweep.length, share))
+        vectors = min(8 // len(self.reductions), int(_MOST_STRIP_COST / sweep.cost / kernel.lanes))
+        strip = even_share(sweep.length, max(vectors, 1) * kernel.lanes, kernel.lanes)
+        blocks = Blocks.cut(self.kept, sweep.length, max(share, strip), strip)
+        self._down_columns(blocks, strip)
+        return kernel.launch("column_reduction", blocks.count)
+
+    def _along_rows(self, length: int, share: int) -> int:
+        kernel = self.kernel
+        for result in Span.whole(kernel, self.kept).part(kernel.task * share, share).each():
+            totals = self._totals()
+            terms = Blocks(self.folded, length, self.folded // length, length).at(kernel, 0)
+            for place in terms.vectors():
+                self._accumulate(totals, result.index, place.index, place.mask)
+            for node, total in totals.items():
+                value = total.get()
+                while value.lanes > 1:
+                    half = value.lanes // 2
+                    halves = (kernel.shuffle(value, value, range(a, a + half)) for a in (0, half))
+                    value = _combine(node, *halves)
+                kernel.write(node, result.index, value, None)
+        return -(-self.kept // share)
+
+    def _down_columns(self, blocks: Blocks, strip: int) -> None:
+        kernel = self.kernel
+        block = blocks.at(kernel, kernel.task)
+        for run in block.runs.each():
+            for _, columns in block.columns.parts(strip):
+                places: list[tuple[Place, dict[Node, Cell]]] = [
+                    (block.join(run, column), self._totals()) for column in columns.vectors(True)
+                ]
+                for term in Span.whole(kernel, self.folded).each():
+                    for place, totals in places:
+                        self._accumulate(totals, place.index, term.index, place.mask)
+                for place, totals in places:
+                    for node, total in totals.items():
+                        kernel.write(node, place.index, total.get(), place.mask)
+
+    def _totals(self) -> dict[Node, Cell]:
+        totals = {}
+        for node in self.reductions:
+            assert isinstance(node.op, Reduce)
+            start = identity(node.op.name, node.dtype)
+            value = self.kernel.constant(start, element_of(node.dtype), self.kernel.lanes)
+            totals[node] = self.kernel.cell(value)
+        return totals
+
+    def _accumulate(
+        self, totals: dict[Node, Cell], result: Index, term: Index, mask: Value | None
+    ) -> None:
+        coordinates = {
+            kind: iter(unravel(index, [n for is_folded, n in self.axes if is_folded == kind]))
+            for kind, index in ((False, result), (True, term))
+        }
+        position = [next(coordinates[is_folded]) for is_folded, _ in self.axes]
+        index = ravel(position, [extent for _, extent in self.axes])
+        evaluator = Evaluator(self.kernel, mask)
+        for node, total in totals.items():
+            before = total.get()
+            after = _combine(node, before, evaluator.at(node.inputs[0], index))
+            total.set(after if mask is None else self.kernel.select(mask, after, before))
+        evaluator.write(self.others, index)

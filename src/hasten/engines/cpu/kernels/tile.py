@@ -1,0 +1,72 @@
+"""The micro-kernel: a tile of a matrix product, held in registers."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from hasten.engines.cpu.emit.function import Cell, Value
+from hasten.engines.cpu.emit.kernel import Kernel
+from hasten.engines.cpu.target import Target
+
+# Each row may need an address register of its own.
+_MOST_ROWS = 9
+
+
+@dataclass(frozen=True)
+class Tile:
+    rows: int
+    vectors: int
+    lanes: int
+
+    @property
+    def width(self) -> int:
+        return self.vectors * self.lanes
+
+    @staticmethod
+    def covering(target: Target, rows: int, columns: int) -> "Tile":
+        """The tile that gets through a result of this size soonest."""
+
+        def cycles(tile: Tile) -> float:
+            products, loads = tile.rows * tile.vectors, tile.rows + tile.vectors
+            # Two of each start every cycle, and a sum waits four cycles for the one before.
+            step = max(products / 2, loads / 2, 4) + loads / 10 + tile.vectors / 10
+            return -(-rows // tile.rows) * -(-columns // tile.width) * step
+
+        tiles = [
+            Tile(count, vectors, target.lanes)
+            for vectors in range(1, 5)
+            for count in range(1, min((target.registers - 1) // vectors - 1, _MOST_ROWS) + 1)
+        ]
+        return min(tiles, key=cycles)
+
+
+class Sums:
+    """The running sums of one tile, from zero."""
+
+    def __init__(self, kernel: Kernel, tile: Tile) -> None:
+        self.kernel, self.tile = kernel, tile
+        zero = kernel.constant(0, "float", tile.lanes)
+        self.cells = [[kernel.cell(zero) for _ in range(tile.vectors)] for _ in range(tile.rows)]
+
+    def add(self, left: Sequence[Value], right: Value) -> None:
+        """Add an outer product: of one float at each address in `left`, and a row at `right`."""
+        kernel, lanes = self.kernel, self.tile.lanes
+        row = [kernel.load(kernel.offset(right, v * lanes), lanes) for v in range(self.tile.vectors)]
+        for address, cells in zip(left, self.cells, strict=True):
+            factor = kernel.load(address, 0)
+            for vector, cell in zip(row, cells, strict=True):
+                cell.set(kernel.fma(factor, vector, cell.get()))
+
+    def store(self, base: Value, stride: int, adds: Value | None = None) -> None:
+        """Write rows `stride` floats apart. Where `adds` holds, add to what is there."""
+        kernel, lanes = self.kernel, self.tile.lanes
+        if adds is not None:
+            with kernel.only_if(adds):
+                for address, cell in self._places(base, stride):
+                    cell.set(cell.get() + kernel.load(address, lanes))
+        for address, cell in self._places(base, stride):
+            kernel.store(address, cell.get())
+
+    def _places(self, base: Value, stride: int) -> Iterator[tuple[Value, Cell]]:
+        for row, cells in enumerate(self.cells):
+            for vector, cell in enumerate(cells):
+                yield self.kernel.offset(base, row * stride + vector * self.tile.lanes), cell

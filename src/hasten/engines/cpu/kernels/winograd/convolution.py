@@ -1,0 +1,106 @@
+"""The kernels of a convolution: of the forward pass, or of the input's gradient."""
+
+from hasten.compiler.graph import Node
+from hasten.compiler.passes.fusion import Group
+from hasten.engines.cpu.emit.evaluator import Evaluator
+from hasten.engines.cpu.emit.index import ravel, variable
+from hasten.engines.cpu.emit.kernel import Kernel, Launch, round_up
+from hasten.engines.cpu.emit.spans import Place, Span, even_share, split_task
+from hasten.engines.cpu.kernels.tile import Sums
+from hasten.engines.cpu.kernels.winograd.ops import Tiling, WinogradConvolution, WinogradFilter
+from hasten.engines.cpu.kernels.winograd.patches import Patches, Planes, corner
+from hasten.engines.cpu.kernels.winograd.transforms import from_points, to_points
+
+import os
+def knob(name, default): return type(default)(os.environ.get(name, default))
+
+
+def transform_filters(kernel: Kernel, node: Node) -> Launch:
+    assert isinstance(node.op, WinogradFilter)
+    tiling = node.op.tiling
+    panels, points, channels, width = node.shape
+    share = even_share(channels, channels * panels // kernel.target.tasks_for(node.size))
+    grid = (panels, -(-channels // share))
+    panel, piece = split_task(kernel, *grid)
+    filters = Span.whole(kernel, tiling.filters).part(panel * width, width)
+    shape = (*tiling.taps, channels, tiling.filters)
+    for channel in Span.whole(kernel, channels).part(piece * share, share).each():
+        for place in filters.vectors():
+            evaluator = Evaluator(kernel, place.mask)
+            first = channel.index * tiling.filters + place.index
+            taps = [
+                [evaluator.vector(node.inputs[0], first + (i * shape[1] + j) * channels * shape[3]) for j in range(shape[1])]
+                for i in range(shape[0])
+            ]
+            row = panel * points * channels + piece * share + channel.local
+            start = kernel.offsets(kernel.buffer(node), row * width, place.local)
+            for point, value in enumerate(to_points([t.filter for t in tiling.transforms], taps)):
+                kernel.store(kernel.offset(start, point * channels * width), value)
+    return kernel.launch("winograd_filter", grid[0] * grid[1])
+
+
+def convolve(kernel: Kernel, group: Group) -> Launch:
+    """A task transforms a block of tiles, and takes it through a share of the filters."""
+    node = group.members[0]
+    assert isinstance(node.op, WinogradConvolution)
+    tiling, tile = node.op.tiling, node.op.tile
+    image, weights = node.inputs
+    block = _tiles_in_block(kernel, tiling, weights, tile.rows)
+    blocks = -(-tiling.tiles // block)
+    share = even_share(tiling.filters, tiling.filters * blocks // kernel.target.threads, tile.width)
+    grid = (blocks, -(-tiling.filters // share))
+    block_number, share_number = split_task(kernel, *grid)
+    tiles = Span.whole(kernel, tiling.tiles).part(block_number * block, block)
+    filters = Span.whole(kernel, tiling.filters).part(share_number * share, share)
+
+    patches = Planes.allocate(kernel, tiling.points, block, tiling.channels)
+    products = Planes.allocate(kernel, tiling.points, block, tile.width)
+    channels = Span.whole(kernel, tiling.channels)
+    matrices = [each.image for each in tiling.transforms]
+    Patches(tiling, image, tiling.before, matrices, channels).transform(tiles, patches)
+    for _, panel in filters.parts(tile.width):
+        for point in kernel.loop(tiling.points):
+            start = (panel.start * tiling.points + point * tile.width) * tiling.channels
+            for first in kernel.loop(tiles.count, tile.rows):
+                sums = Sums(kernel, tile)
+                for channel in kernel.loop(tiling.channels):
+                    left = patches.at(point, first, channel)
+                    rows = [kernel.offset(left, row * patches.row_stride) for row in range(tile.rows)]
+                    sums.add(rows, kernel.offsets(kernel.buffer(weights), start, channel * tile.width))
+                sums.store(products.at(point, first), products.row_stride)
+        for place in tiles.each():
+            _finish_tile(group, tiling, products, place, panel)
+    return kernel.launch("winograd_convolution", grid[0] * grid[1])
+
+
+def _tiles_in_block(kernel: Kernel, tiling: Tiling, weights: Node, rows: int) -> int:
+    """As many as stay in the cache beside the filters, or enough to be worth fetching them."""
+    each = 4 * tiling.points * (tiling.channels + weights.shape[-1])
+    room = kernel.target.l2_bytes * knob("ROOM", 0.6) - weights.nbytes
+    most = min(max(room // each, 2 * rows), knob("MOST", 32)) if room > 0 else knob("BIG", 48)
+    return even_share(tiling.tiles, int(most), rows)
+
+
+def _finish_tile(group: Group, tiling: Tiling, products: Planes, tile: Place, panel: Span) -> None:
+    kernel, (height, width) = panel.kernel, tiling.tile
+    results = Planes.allocate(kernel, height, width, panel.most)
+    for place in panel.vectors():
+        values = products.gather(tiling.points, tile.local, place.local)
+        for i, row in enumerate(from_points([each.result for each in tiling.transforms], values)):
+            for j, value in enumerate(row):
+                kernel.store(results.at(i, j, place.local), value)
+
+    sample, *starts = corner(tiling, tile.index)
+    rows, columns = (
+        Span.whole(kernel, extent).part(kernel.number(start), size)
+        for start, extent, size in zip(starts, tiling.size, tiling.tile, strict=True)
+    )
+    shape = (tiling.batch, *tiling.size, tiling.filters)
+    for row in rows.each():
+        for column in columns.each():
+            for place in panel.vectors(unrolled=knob("UN", 1) and panel.most == panel.count):
+                index = ravel([sample, row.index, column.index, place.index], shape)
+                evaluator = Evaluator(kernel, place.mask)
+                address = results.at(row.local, column.local, place.local)
+                evaluator.known[group.members[0], index] = kernel.load(address, kernel.lanes)
+                evaluator.write(group.stored, index)

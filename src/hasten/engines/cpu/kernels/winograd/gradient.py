@@ -1,0 +1,53 @@
+"""The kernel of a filter's gradient. A task sums a part of the tiles, for a block of the filter."""
+
+from hasten.compiler.graph import Node
+from hasten.engines.cpu.emit.index import Index, ravel, variable
+from hasten.engines.cpu.emit.kernel import Kernel, Launch, round_up
+from hasten.engines.cpu.emit.spans import Span, split_task
+from hasten.engines.cpu.kernels.tile import Sums, Tile
+from hasten.engines.cpu.kernels.winograd.ops import WinogradGradient
+from hasten.engines.cpu.kernels.winograd.patches import Patches, Planes
+from hasten.engines.cpu.kernels.winograd.transforms import from_points
+from hasten.engines.cpu.kernels.winograd.convolution import knob
+
+
+def filter_gradient(kernel: Kernel, node: Node) -> Launch:
+    assert isinstance(node.op, WinogradGradient)
+    tiling, (height, width), parts = node.op.tiling, node.op.block, node.shape[0]
+    grid = (parts, -(-tiling.channels // height), -(-tiling.filters // width))
+    part, row_number, column_number = split_task(kernel, *grid)
+    channels = Span.whole(kernel, tiling.channels).part(row_number * height, height)
+    filters = Span.whole(kernel, tiling.filters).part(column_number * width, width)
+    first_tile = part * tiling.tiles // parts
+    count = (part + 1) * tiling.tiles // parts - first_tile
+    own = Span(kernel, tiling.tiles, first_tile, count, tiling.tiles)
+
+    tile = Tile.covering(kernel.target, channels.most, filters.most)
+    height, width = round_up(channels.most, tile.rows), round_up(filters.most, tile.width)
+    block = knob("GB", 32)
+    left = Planes.allocate(kernel, tiling.points, block, height)
+    right = Planes.allocate(kernel, tiling.points, block, width)
+    totals = Planes.allocate(kernel, tiling.points, height, width)
+    image, gradient = node.inputs
+    pixels = Patches(tiling, image, tiling.before, [t.image for t in tiling.transforms], channels)
+    gradients = Patches(tiling, gradient, (0, 0), [t.result for t in tiling.transforms], filters)
+    for done, tiles in own.parts(block):
+        pixels.transform(tiles, left)
+        gradients.transform(tiles, right)
+        for point in kernel.loop(tiling.points):
+            for column in kernel.loop(filters.count, tile.width):
+                for row in kernel.loop(channels.count, tile.rows):
+                    sums = Sums(kernel, tile)
+                    for term in kernel.loop(tiles.count):
+                        start = left.at(point, term, row)
+                        sums.add([kernel.offset(start, i) for i in range(tile.rows)], right.at(point, term, column))
+                    sums.store(totals.at(point, row, column), totals.row_stride, kernel.compare("ne", done, 0))
+
+    for channel in channels.each():
+        for place in filters.vectors():
+            values = totals.gather(tiling.points, channel.local, place.local)
+            for i, taps in enumerate(from_points([t.filter for t in tiling.transforms], values)):
+                for j, value in enumerate(taps):
+                    position = [variable(part, parts), Index(i), Index(j), channel.index, place.index]
+                    kernel.write(node, ravel(position, node.shape), value, place.mask)
+    return kernel.launch("winograd_gradient", grid[0] * grid[1] * grid[2])

@@ -1,0 +1,110 @@
+"""The transforms, derived from their interpolation points, and the code that applies them."""
+
+import functools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+
+from hasten.engines.cpu.emit.function import Value
+
+Row = Sequence[Fraction]
+Matrix = Sequence[Row]
+
+# The finite points for each patch size. For six, these lose about half as much to rounding as the
+# usual 0, 1, -1, 2, -2, and every entry of the image and result transforms is exact in float32.
+POINTS = {
+    1: (),
+    4: ("0", "1", "-1"),
+    5: ("0", "1", "-1", "1/2"),
+    6: ("0", "5/8", "-5/8", "3/2", "-3/2"),
+}
+
+
+@dataclass(frozen=True)
+class Transforms:
+    """Along one axis: `result' @ ((image @ patch) * (filter @ taps))` is the convolution."""
+
+    image: Matrix
+    filter: Matrix
+    result: Matrix
+
+
+@functools.cache
+def transforms(patch: int, taps: int) -> Transforms:
+    points = [Fraction(point) for point in POINTS[patch]]
+    others = [[other for other in points if other != point] for point in points]
+
+    def powers(count: int) -> list[list[Fraction]]:
+        at_infinity = [Fraction(k == count - 1) for k in range(count)]
+        return [*([point**k for k in range(count)] for point in points), at_infinity]
+
+    scales = [math.prod(p - other for other in rest) for p, rest in zip(points, others, strict=True)]
+    return Transforms(
+        image=[*([*_with_roots(rest), Fraction(0)] for rest in others), _with_roots(points)],
+        filter=[[x / scale for x in row] for row, scale in zip(powers(taps), [*scales, 1], strict=True)],
+        result=powers(patch - taps + 1),
+    )
+
+
+def _with_roots(roots: Sequence[Fraction]) -> list[Fraction]:
+    """The coefficients of a polynomial, lowest power first."""
+    result = [Fraction(1)]
+    for root in roots:
+        zero = Fraction(0)
+        result = [a - root * b for a, b in zip([zero, *result], [*result, zero], strict=True)]
+    return result
+
+
+def to_points(matrices: Sequence[Matrix], grid: Sequence[Sequence[Value]]) -> list[Value]:
+    """Multiply a grid by one matrix along each axis. The result is in row-major order."""
+    columns = [_multiply(matrices[0], column) for column in zip(*grid, strict=True)]
+    return [value for row in zip(*columns, strict=True) for value in _multiply(matrices[1], row)]
+
+
+def from_points(matrices: Sequence[Matrix], values: Sequence[Value]) -> list[list[Value]]:
+    """The transpose of `to_points`."""
+    width = len(matrices[1])
+    starts = range(0, len(values), width)
+    rows = [_multiply_transposed(matrices[1], values[start : start + width]) for start in starts]
+    columns = [_multiply_transposed(matrices[0], column) for column in zip(*rows, strict=True)]
+    return [list(row) for row in zip(*columns, strict=True)]
+
+
+def _mirrored(matrix: Matrix) -> dict[int, tuple[Row, Row]]:
+    """Rows for opposite points are the sum and the difference of two rows that are half zeros."""
+    points = [Fraction(point) for point in POINTS[len(matrix)]]
+    return {
+        j: (
+            [(a + b) / 2 for a, b in zip(matrix[j], matrix[j + 1], strict=True)],
+            [(a - b) / 2 for a, b in zip(matrix[j], matrix[j + 1], strict=True)],
+        )
+        for j in range(len(points) - 1)
+        if points[j] == -points[j + 1]
+    }
+
+
+def _multiply(matrix: Matrix, values: Sequence[Value]) -> list[Value]:
+    fma, results = values[0].function.fma, {}
+    for j, (shared, opposed) in _mirrored(matrix).items():
+        scale = next(x for x in reversed(opposed) if x)
+        even, odd = _dot(shared, values), _dot([x / scale for x in opposed], values)
+        results[j], results[j + 1] = fma(odd, float(scale), even), fma(odd, float(-scale), even)
+    return [results.get(j) or _dot(row, values) for j, row in enumerate(matrix)]
+
+
+def _multiply_transposed(matrix: Matrix, values: Sequence[Value]) -> list[Value]:
+    rows, terms = list(matrix), list(values)
+    for j, halves in _mirrored(matrix).items():
+        rows[j : j + 2] = halves
+        terms[j : j + 2] = values[j] + values[j + 1], values[j] - values[j + 1]
+    return [_dot(column, terms) for column in zip(*rows, strict=True)]
+
+
+def _dot(row: Row, values: Sequence[Value]) -> Value:
+    terms = [(float(x), value) for x, value in zip(row, values, strict=True) if x]
+    (factor, first), *others = sorted(terms, key=lambda term: term[0] != 1)
+    total = first * factor
+    for factor, value in others:
+        total = total + value if factor == 1 else value.function.fma(value, factor, total)
+    return total

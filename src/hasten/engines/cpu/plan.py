@@ -1,0 +1,136 @@
+"""Turns a graph into a list of kernel calls, with a place in memory for each value."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from hasten.compiler.builder import Builder
+from hasten.compiler.graph import Graph, Loop, Node, Result
+from hasten.compiler.passes.convolutions import expand_convolutions
+from hasten.compiler.passes.fusion import Group, schedule
+from hasten.compiler.passes.long_reductions import split_long_reductions
+from hasten.compiler.passes.memory import Lifetime, plan_arena
+from hasten.compiler.passes.transposes import fold_transposes
+from hasten.engines.cpu.emit.kernel import Launch
+from hasten.engines.cpu.kernels import launches_for
+from hasten.engines.cpu.kernels.contraction.matrices import split_long_sums
+from hasten.engines.cpu.kernels.winograd.ops import winograd
+from hasten.engines.cpu.target import Target
+
+
+@dataclass(frozen=True)
+class Address:
+    """`offset` bytes into buffer number `base`."""
+
+    base: int
+    offset: int = 0
+
+    def __add__(self, offset: int) -> Address:
+        return Address(self.base, self.offset + offset)
+
+
+Call = tuple[Launch, list[Address]]
+
+
+class Plan:
+    """`reusable` offers outputs the memory of inputs, by number. `in_place` lists the takers."""
+
+    def __init__(self, graph: Graph, target: Target, reusable: Mapping[int, int]) -> None:
+        self.graph = graph = _prepared(graph, target)
+        offers = {graph.outputs[output]: graph.inputs[source] for output, source in reusable.items()}
+        ordered = schedule(graph, offers)
+        self.in_place = {o: i for o, i in reusable.items() if graph.outputs[o] in ordered.in_place}
+        self._steps = [
+            _Iterations(group, target) if isinstance(group.members[0].op, Loop) else _Launches(group, target)
+            for group in ordered.groups
+        ]
+        lifetimes: dict[object, Lifetime] = {}
+        for number, (group, step) in enumerate(zip(ordered.groups, self._steps, strict=True)):
+            lifetimes[step] = Lifetime(step.workspace, number, number)
+            for node in group.stored:
+                if node not in graph.outputs:
+                    lifetimes[node] = Lifetime(node.nbytes, number, number)
+            for node in group.reads.keys() & lifetimes.keys():
+                assert isinstance(node, Node)
+                lifetimes[node] = Lifetime(node.nbytes, lifetimes[node].first, number)
+        self._offsets, self.arena_bytes = plan_arena(lifetimes)
+
+    def calls(self, arena: Address, buffers: Sequence[Address]) -> Iterator[Call]:
+        """`buffers` are those of the inputs, then those of the outputs."""
+        places: dict[object, Address] = {name: arena + at for name, at in self._offsets.items()}
+        places.update(zip((*self.graph.inputs, *self.graph.outputs), buffers, strict=True))
+        for step in self._steps:
+            yield from step.calls(places)
+
+
+def _prepared(graph: Graph, target: Target) -> Graph:
+    graph = expand_convolutions(graph, functools.partial(winograd, target))
+    graph = split_long_sums(fold_transposes(graph), target)
+    return _with_own_outputs(split_long_reductions(graph))
+
+
+def _with_own_outputs(graph: Graph) -> Graph:
+    """Copy each output that is an input or another output, so that each has its own buffer."""
+    builder = Builder()
+    new = {node: builder.input(node.shape, node.dtype) for node in graph.inputs}
+    for node in graph.nodes:
+        new[node] = builder.add(node.op, [new[i] for i in node.inputs], node.shape, node.dtype)
+    outputs: dict[Node, None] = {}
+    for number, node in enumerate(graph.outputs, start=1):
+        is_own = node.inputs and new[node] not in outputs
+        outputs[new[node] if is_own else builder.store(new[node], tag=-number)] = None
+    return builder.finish(list(outputs))
+
+
+class _Launches:
+    workspace = 0
+
+    def __init__(self, group: Group, target: Target) -> None:
+        self.launches = launches_for(group, target)
+
+    def calls(self, places: Mapping[object, Address]) -> Iterator[Call]:
+        for launch in self.launches:
+            yield launch, [places[node] for node in launch.buffers]
+
+
+class _Iterations:
+    """A loop, as the calls of its body once for each iteration."""
+
+    def __init__(self, group: Group, target: Target) -> None:
+        self.node = group.members[0]
+        assert isinstance(self.node.op, Loop)
+        self.op = self.node.op
+        self.body = Plan(self.op.body, target, {})
+        self.results = {n.op.number: n for n in group.stored if isinstance(n.op, Result)}
+        # Carried values go to and fro between two buffers. Results that nothing reads need one.
+        outputs = self.op.body.outputs
+        sizes = {("spare", i): outputs[i].nbytes for i in range(self.op.carried)}
+        sizes |= {("unread", i): node.nbytes for i, node in enumerate(outputs) if i not in self.results}
+        sizes["body", 0] = self.body.arena_bytes
+        self.offsets, self.workspace = plan_arena({name: Lifetime(n, 0, 0) for name, n in sizes.items()})
+
+    def calls(self, places: Mapping[object, Address]) -> Iterator[Call]:
+        op, own = self.op, {name: places[self] + offset for name, offset in self.offsets.items()}
+        given = [places[node] for node in self.node.inputs]
+        results = [
+            places[self.results[i]] if i in self.results else own["unread", i]
+            for i in range(len(op.body.outputs))
+        ]
+        first_sequence = op.fixed + op.carried
+        carried = given[op.fixed : first_sequence]
+        for done in range(op.length):
+            time = op.length - 1 - done if op.reverse else done
+            ends_in_result = (op.length - done) % 2
+            following = [results[i] if ends_in_result else own["spare", i] for i in range(op.carried)]
+            inputs = [
+                given[i] + time * op.body.inputs[i].nbytes for i in range(first_sequence, len(given))
+            ]
+            outputs = [
+                results[i] + time * op.body.outputs[i].nbytes * (i in self.results)
+                for i in range(op.carried, len(results))
+            ]
+            buffers = [*given[: op.fixed], *carried, *inputs, *following, *outputs]
+            yield from self.body.calls(own["body", 0], buffers)
+            carried = following
