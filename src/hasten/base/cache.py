@@ -39,7 +39,9 @@ class Cache:
             return None
         path = self._path(self.folder, key)
         try:
-            if not (_is_private(self.folder.lstat()) and _is_private(path.lstat()) and path.is_file()):
+            if not (
+                _is_private(self.folder.lstat()) and _is_private(path.lstat()) and path.is_file()
+            ):
                 return None
             stored = path.read_bytes()
         except OSError:
@@ -58,7 +60,9 @@ class Cache:
             self.folder.parent.mkdir(0o700, parents=True, exist_ok=True)
             self.folder.mkdir(0o700, exist_ok=True)
             if _is_private(self.folder.lstat()):
-                write_atomically(self._path(self.folder, key), _header(key, content) + content, 0o600)
+                write_atomically(
+                    self._path(self.folder, key), _header(key, content) + content, 0o600
+                )
                 self._trim(self.folder)
 
     def _path(self, folder: Path, key: str) -> Path:
@@ -66,7 +70,9 @@ class Cache:
 
     def _trim(self, folder: Path) -> None:
         """Drop what was used longest ago, with any drafts that a killed run left behind."""
-        files = [(path, path.lstat()) for path in folder.iterdir() if path.suffix in (_SUFFIX, ".draft")]
+        files = [
+            (path, path.lstat()) for path in folder.iterdir() if path.suffix in (_SUFFIX, ".draft")
+        ]
         total = 0
         for path, status in sorted(files, key=lambda file: -file[1].st_mtime_ns):
             total += max(status.st_size, 4096)

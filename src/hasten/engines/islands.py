@@ -15,7 +15,9 @@ from hasten.engines.protocol import Fallback
 
 def fallbacks(parts: Sequence[Region | Node]) -> tuple[Fallback, ...]:
     islands = [part.op for part in parts if isinstance(part, Node) and isinstance(part.op, Foreign)]
-    return tuple(dict.fromkeys(Fallback(op.reason, bool(products([op.equation]))) for op in islands))
+    return tuple(
+        dict.fromkeys(Fallback(op.reason, bool(products([op.equation]))) for op in islands)
+    )
 
 
 def run_parts(
@@ -41,7 +43,9 @@ def run_parts(
         else:
             assert isinstance(part.op, Foreign)
             values[part] = _run_equation(part.op.equation, [value(node) for node in part.inputs])
-    return [_as(aval, value(node)) for aval, node in zip(step.out_avals, graph.outputs, strict=True)]
+    return [
+        _as(aval, value(node)) for aval, node in zip(step.out_avals, graph.outputs, strict=True)
+    ]
 
 
 def _run_equation(equation: Any, operands: Sequence[Any]) -> list[Any]:
@@ -49,7 +53,9 @@ def _run_equation(equation: Any, operands: Sequence[Any]) -> list[Any]:
     parameters = equation.primitive.get_bind_params(equation.params)
     with equation.ctx.manager:
         results = equation.primitive.bind(*operands, **parameters)
-    return [_unwrapped(each) for each in (results if equation.primitive.multiple_results else [results])]
+    return [
+        _unwrapped(each) for each in (results if equation.primitive.multiple_results else [results])
+    ]
 
 
 def _unwrapped(array: Any) -> Any:

@@ -34,7 +34,9 @@ def _letters(rank: int) -> tuple[str, str]:
     return "ABCDEFGHIJKLM"[:rank], "NOPQRSTUVWXYZ"[:rank]
 
 
-def _convolution(builder: Builder, op: Convolution, image: Node, kernel: Node, shape: Shape) -> Node:
+def _convolution(
+    builder: Builder, op: Convolution, image: Node, kernel: Node, shape: Shape
+) -> Node:
     for axis, slide in enumerate(op.slides):
         if slide.input_dilation > 1 and slide.stride == slide.dilation == 1:
             return _by_phases(builder, op, image, kernel, shape, axis)
@@ -92,7 +94,11 @@ def _windows(
 
 
 def _padded(
-    builder: Builder, image: Node, slides: Sequence[Slide], counts: Sequence[int], taps: Sequence[int]
+    builder: Builder,
+    image: Node,
+    slides: Sequence[Slide],
+    counts: Sequence[int],
+    taps: Sequence[int],
 ) -> tuple[Node, Sequence[Slide]]:
     if any(slide.input_dilation > 1 or slide.stride < 0 for slide in slides):
         return image, slides
@@ -125,7 +131,10 @@ def _by_phases(
 
     parts = []
     # Phases run downwards, which is the order of the outputs.
-    for top, phases, taps in ((period - 1, period - longer, fewest), (longer - 1, longer, fewest + 1)):
+    for top, phases, taps in (
+        (period - 1, period - longer, fewest),
+        (longer - 1, longer, fewest + 1),
+    ):
         if not phases:
             continue
         spatial = replaced(shape, axis + 1, count)[:-1]

@@ -111,7 +111,9 @@ def _fits(node: Node, expression: Expression, group: Group) -> bool:
     first = group.members[0].op
     if group.size != _loop_size(node) or len(group.members) >= _MOST_MEMBERS:
         return False
-    if isinstance(first, Scatter | Loop) or (isinstance(first, Product) and not first.takes_epilogue):
+    if isinstance(first, Scatter | Loop) or (
+        isinstance(first, Product) and not first.takes_epilogue
+    ):
         return False
     for member in group.members:
         in_place = expression.reads.get(member)

@@ -24,7 +24,11 @@ def plan_arena(buffers: Mapping[Name, Lifetime]) -> tuple[dict[Name, int], int]:
     placed: list[tuple[int, int, Lifetime]] = []
     for name, life in sorted(buffers.items(), key=lambda item: -item[1].size):
         size = -(-life.size // ALIGNMENT) * ALIGNMENT
-        taken = [(a, b) for a, b, other in placed if other.first <= life.last and life.first <= other.last]
+        taken = [
+            (a, b)
+            for a, b, other in placed
+            if other.first <= life.last and life.first <= other.last
+        ]
         offset = 0
         for start, end in sorted(taken):
             if offset + size <= start:

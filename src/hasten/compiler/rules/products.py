@@ -30,7 +30,9 @@ def lower_dot(
     (left_summed, right_summed), (left_batch, right_batch) = dimension_numbers
     left_axes = string.ascii_lowercase[: len(left.shape)]
     right_axes = list(string.ascii_uppercase[: len(right.shape)])
-    for ours, theirs in zip((*left_summed, *left_batch), (*right_summed, *right_batch), strict=True):
+    for ours, theirs in zip(
+        (*left_summed, *left_batch), (*right_summed, *right_batch), strict=True
+    ):
         right_axes[theirs] = left_axes[ours]
     out = [left_axes[axis] for axis in left_batch]
     out += [axis for axis in left_axes if axis not in right_axes]
@@ -85,4 +87,6 @@ def lower_convolution(
 def _rearranged(builder: Builder, operand: Node, order: Shape) -> Node:
     """Transpose once, in memory, what the convolution will read many times."""
     result = builder.transpose(operand, order)
-    return builder.store(result) if result is not operand and isinstance(result.op, View) else result
+    return (
+        builder.store(result) if result is not operand and isinstance(result.op, View) else result
+    )

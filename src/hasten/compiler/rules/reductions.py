@@ -15,7 +15,13 @@ def _register_reduction(primitive: str, name: str) -> None:
     rule(primitive)(lambda builder, operand, *, axes: builder.reduce(name, operand, axes))
 
 
-for _primitive, _name in {"sum": "add", "max": "max", "min": "min", "and": "and", "or": "or"}.items():
+for _primitive, _name in {
+    "sum": "add",
+    "max": "max",
+    "min": "min",
+    "and": "and",
+    "or": "or",
+}.items():
     _register_reduction(f"reduce_{_primitive}", _name)
 
 

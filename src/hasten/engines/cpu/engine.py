@@ -5,7 +5,7 @@ import functools
 import hashlib
 import sys
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,7 +16,7 @@ from jax.extend import core
 
 from hasten.base.cache import Cache
 from hasten.base.errors import HastenError, size_text
-from hasten.compiler.graph import Graph, Node
+from hasten.compiler.graph import Node
 from hasten.compiler.lower import lower
 from hasten.compiler.passes.regions import Region, split_regions
 from hasten.engines import islands
@@ -26,7 +26,8 @@ from hasten.engines.cpu.runtime import FFI_TARGET, MOST_THREADS, Runtime, compil
 from hasten.engines.cpu.target import Target
 from hasten.engines.jaxprs import products
 from hasten.engines.protocol import Declined, Prepared
-from hasten.hardware.cpu import Cpu, find_cpu, usable_memory
+from hasten.hardware.cpu import Cpu, find_cpu
+from hasten.hardware.memory import free_memory
 
 _ISA_NAMES = {"avx512": "AVX-512", "avx2": "AVX2"}
 _starting = threading.Lock()
@@ -59,33 +60,28 @@ class CpuEngine:
             if (dtype := equation.invars[0].aval.dtype).name in ("float16", "bfloat16", "float64"):
                 raise Declined(f"the step multiplies in {dtype}, and the CPU engine in float32")
         graph = lower(step)
-        offers = {graph.outputs[output]: graph.inputs[source] for output, source in reusable.items()}
+        offers = {
+            graph.outputs[output]: graph.inputs[source] for output, source in reusable.items()
+        }
         parts = split_regions(graph)
-        calls = {part: self._load(part, graph, offers) for part in parts if isinstance(part, Region)}
+        calls = {part: self._call(part, offers) for part in parts if isinstance(part, Region)}
         run = functools.partial(islands.run_parts, step, graph, parts, calls)
         return Prepared(run, islands.fallbacks(parts))
 
-    def _load(self, region: Region, whole: Graph, offers: Mapping[Node, Node]) -> "_Call":
+    def _call(self, region: Region, offers: Mapping[Node, Node]) -> "_Call":
         reusable = {
             number: region.reads.index(offers[node])
             for number, node in enumerate(region.writes)
             if node in offers and offers[node] in region.reads
         }
-        key = f"{_version()}\n{self.target}\n{reusable}\n{region.graph!r}"
-        digest = hashlib.sha256(key.encode()).hexdigest()
-        if digest not in _loaded:
-            stored = Cache.of_user().get(key)
-            program = Program.from_bytes(stored) if stored else compile_graph(region.graph, self.target, reusable)
-            if not stored:
-                Cache.of_user().put(key, program.to_bytes())
-            with _starting:
-                runtime = _runtime()
-            in_place = {source: output for output, source in program.in_place}
-            results = [jax.ShapeDtypeStruct(node.shape, node.dtype) for node in region.writes]
-            fresh = [node for number, node in enumerate(region.writes) if number not in in_place.values()]
-            needed = runtime.memory_for(program) + sum(node.nbytes for node in (*whole.inputs, *fresh))
-            _loaded[digest] = _Call(_load_within_memory(runtime, program, needed), results, in_place)
-        return _loaded[digest]
+        text = f"{_version()}\n{self.target}\n{reusable}\n{region.graph!r}"
+        key = hashlib.sha256(text.encode()).hexdigest()
+        if key not in _loaded:
+            code = _cached(
+                key, lambda: compile_graph(region.graph, self.target, reusable).to_bytes()
+            )
+            _loaded[key] = _load(Program.from_bytes(code), region)
+        return _loaded[key]
 
 
 @dataclass(frozen=True)
@@ -103,18 +99,30 @@ class _Call:
 _loaded: dict[str, _Call] = {}
 
 
-def _load_within_memory(runtime: Runtime, program: Program, needed: int) -> int:
-    usable = usable_memory()
+def _load(program: Program, region: Region) -> _Call:
+    with _starting:
+        runtime = _runtime()
+    in_place = {source: output for output, source in program.in_place}
+    results = [jax.ShapeDtypeStruct(node.shape, node.dtype) for node in region.writes]
+    fresh = sum(node.nbytes for i, node in enumerate(region.writes) if i not in in_place.values())
+    needed, free = runtime.memory_for(program) + fresh, free_memory()
     try:
-        if usable is None or needed <= usable:
-            return runtime.load(program)
-        problem = f"{size_text(usable)} can be had here"
+        if free is None or needed <= free + runtime.reserved:
+            return _Call(runtime.load(program), results, in_place)
+        problem = f"{size_text(free + runtime.reserved)} is free"
     except OSError as error:
         problem = f"the system refused it ({error.strerror})"
     raise HastenError(
-        f"One step of this model needs {size_text(needed)} of memory, and {problem}. "
-        "Use a smaller batch size or a smaller model."
+        f"One step of this model needs {size_text(needed)} of memory beside its weights, and "
+        f"{problem}. Use a smaller batch size or a smaller model."
     )
+
+
+def _cached(key: str, make: Callable[[], bytes]) -> bytes:
+    cache = Cache.of_user()
+    if (content := cache.get(key)) is None:
+        cache.put(key, content := make())
+    return content
 
 
 @functools.cache
@@ -125,10 +133,7 @@ def _cpu() -> Cpu:
 
 @functools.cache
 def _runtime() -> Runtime:
-    cache, key = Cache.of_user(), f"{_version()}\nruntime"
-    if (code := cache.get(key)) is None:
-        cache.put(key, code := compile_runtime())
-    return Runtime(code, _cpu().threads)
+    return Runtime(_cached(f"{_version()} runtime", compile_runtime), _cpu().threads)
 
 
 @functools.cache

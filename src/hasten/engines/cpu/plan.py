@@ -39,11 +39,15 @@ class Plan:
 
     def __init__(self, graph: Graph, target: Target, reusable: Mapping[int, int]) -> None:
         self.graph = graph = _prepared(graph, target)
-        offers = {graph.outputs[output]: graph.inputs[source] for output, source in reusable.items()}
+        offers = {
+            graph.outputs[output]: graph.inputs[source] for output, source in reusable.items()
+        }
         ordered = schedule(graph, offers)
         self.in_place = {o: i for o, i in reusable.items() if graph.outputs[o] in ordered.in_place}
         self._steps = [
-            _Iterations(group, target) if isinstance(group.members[0].op, Loop) else _Launches(group, target)
+            _Iterations(group, target)
+            if isinstance(group.members[0].op, Loop)
+            else _Launches(group, target)
             for group in ordered.groups
         ]
         lifetimes: dict[object, Lifetime] = {}
@@ -107,9 +111,13 @@ class _Iterations:
         # Carried values go to and fro between two buffers. Results that nothing reads need one.
         outputs = self.op.body.outputs
         sizes = {("spare", i): outputs[i].nbytes for i in range(self.op.carried)}
-        sizes |= {("unread", i): node.nbytes for i, node in enumerate(outputs) if i not in self.results}
+        sizes |= {
+            ("unread", i): node.nbytes for i, node in enumerate(outputs) if i not in self.results
+        }
         sizes["body", 0] = self.body.arena_bytes
-        self.offsets, self.workspace = plan_arena({name: Lifetime(n, 0, 0) for name, n in sizes.items()})
+        self.offsets, self.workspace = plan_arena(
+            {name: Lifetime(n, 0, 0) for name, n in sizes.items()}
+        )
 
     def calls(self, places: Mapping[object, Address]) -> Iterator[Call]:
         op, own = self.op, {name: places[self] + offset for name, offset in self.offsets.items()}
@@ -123,9 +131,12 @@ class _Iterations:
         for done in range(op.length):
             time = op.length - 1 - done if op.reverse else done
             ends_in_result = (op.length - done) % 2
-            following = [results[i] if ends_in_result else own["spare", i] for i in range(op.carried)]
+            following = [
+                results[i] if ends_in_result else own["spare", i] for i in range(op.carried)
+            ]
             inputs = [
-                given[i] + time * op.body.inputs[i].nbytes for i in range(first_sequence, len(given))
+                given[i] + time * op.body.inputs[i].nbytes
+                for i in range(first_sequence, len(given))
             ]
             outputs = [
                 results[i] + time * op.body.outputs[i].nbytes * (i in self.results)

@@ -27,8 +27,12 @@ class Runtime:
     def __init__(self, code: bytes, threads: int) -> None:
         self._threads = threads
         self._library = library = native.Library(code, _ENTRY_POINTS)
-        self._start_threads = ctypes.CFUNCTYPE(None, ctypes.c_int64)(library.address("hasten_start"))
-        self._set_arena = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(library.address("hasten_set_arena"))
+        self._start_threads = ctypes.CFUNCTYPE(None, ctypes.c_int64)(
+            library.address("hasten_start")
+        )
+        self._set_arena = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(
+            library.address("hasten_set_arena")
+        )
         self._arena = np.empty(0, np.uint8)
         self._loaded: list[object] = []
         self._start()
@@ -41,6 +45,10 @@ class Runtime:
     def _start(self) -> None:
         self._lock = threading.Lock()
         self._start_threads(self._threads)
+
+    @property
+    def reserved(self) -> int:
+        return self._arena.size
 
     def memory_for(self, program: Program) -> int:
         return program.arena_bytes + self._threads * program.scratch_bytes

@@ -107,7 +107,9 @@ class Survey:
             sources = list(through_concatenation(node, index))
         elif isinstance(node.op, Gather):
             shifts = [
-                anywhere(len(shift_range(node, number)), f"shift {number}", self._visit(shift, index))
+                anywhere(
+                    len(shift_range(node, number)), f"shift {number}", self._visit(shift, index)
+                )
                 for number, shift in enumerate(node.inputs[1:])
             ]
             sources = [through_axes(node, index, shifts)]
@@ -151,7 +153,9 @@ def best_sweep(
     whole = Survey(nodes, place(runs_of(extent, extent)), stored)
     sweeps = []
     for length in run_lengths(extent, whole.shapes):
-        survey = whole if length == extent else Survey(nodes, place(runs_of(extent, length)), stored)
+        survey = (
+            whole if length == extent else Survey(nodes, place(runs_of(extent, length)), stored)
+        )
         gathers = sum(read.index.stride not in (0, 1) for read in survey.reads)
         vectors = -(-length // lanes) * (survey.steps + _GATHER_COST * gathers)
         sweeps.append(Sweep(length, (vectors + _ADDRESS_COST * len(survey.reads)) / length))

@@ -96,7 +96,9 @@ def _integer(f: Function, name: str, sign: str, a: Value, b: Value | None = None
     if name in _SHIFTS:
         last = int(a.element[1:]) - 1
         shifted = f.binary(_SHIFTS[name], a, f.intrinsic("umin", b, last))
-        return shifted if _SHIFTS[name] == "ashr" else f.select(f.compare("ugt", b, last), 0, shifted)
+        return (
+            shifted if _SHIFTS[name] == "ashr" else f.select(f.compare("ugt", b, last), 0, shifted)
+        )
     # The processor traps on a division by zero, and on the lowest number over -1.
     is_zero = f.compare("eq", b, 0)
     negates = f.compare("eq", b, -1) if sign == "s" else is_zero

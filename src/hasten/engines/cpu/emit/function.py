@@ -187,7 +187,9 @@ class Function:
         element = values[0].element if values else "i64"
         lanes = max([lanes, *(value.lanes for value in values)])
         return [
-            self.spread(each, lanes) if isinstance(each, Value) else self.constant(each, element, lanes)
+            self.spread(each, lanes)
+            if isinstance(each, Value)
+            else self.constant(each, element, lanes)
             for each in operands
         ]
 

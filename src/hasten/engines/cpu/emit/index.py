@@ -92,7 +92,10 @@ class Index:
         return self._hash
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Index) and (self.constant, self.terms) == (other.constant, other.terms)
+        return isinstance(other, Index) and (self.constant, self.terms) == (
+            other.constant,
+            other.terms,
+        )
 
     def __add__(self, other: Index | int) -> Index:
         if isinstance(other, int):

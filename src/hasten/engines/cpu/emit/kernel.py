@@ -93,7 +93,9 @@ class Kernel(Function):
             case Variable(value=Value() as value):
                 return value
             case Run(start=start):
-                return self.vector(range(self.lanes)) + self.cast("trunc", self.integer(start), "i32")
+                return self.vector(range(self.lanes)) + self.cast(
+                    "trunc", self.integer(start), "i32"
+                )
             case Quotient(index=index, divisor=divisor):
                 return self.number(index) // divisor
             case Remainder(extent, index):

@@ -116,6 +116,8 @@ def erfc(x: Value) -> Value:
 
 def erf(x: Value) -> Value:
     f = x.function
-    series = [2 / math.sqrt(math.pi) * (-1) ** k / math.factorial(k) / (2 * k + 1) for k in range(8)]
+    series = [
+        2 / math.sqrt(math.pi) * (-1) ** k / math.factorial(k) / (2 * k + 1) for k in range(8)
+    ]
     is_small = f.compare("olt", f.intrinsic("fabs", x), 0.7)
     return f.select(is_small, x * _polynomial(x * x, series), 1 - erfc(x))

@@ -14,7 +14,9 @@ def scatter(kernel: Kernel, node: Node) -> Launch:
     assert isinstance(node.op, Scatter)
     updates = node.inputs[1]
     length = _run_length(kernel, node)
-    for place in Blocks(updates.size, length, updates.size // length, length).at(kernel, 0).vectors():
+    for place in (
+        Blocks(updates.size, length, updates.size // length, length).at(kernel, 0).vectors()
+    ):
         evaluator = Evaluator(kernel, place.mask)
         target = addressing.through_axes(node, place.index, evaluator.shifts(node, place.index))
         value = evaluator.at(updates, place.index)

@@ -50,7 +50,9 @@ class Sums:
     def add(self, left: Sequence[Value], right: Value) -> None:
         """Add an outer product: of one float at each address in `left`, and a row at `right`."""
         kernel, lanes = self.kernel, self.tile.lanes
-        row = [kernel.load(kernel.offset(right, v * lanes), lanes) for v in range(self.tile.vectors)]
+        row = [
+            kernel.load(kernel.offset(right, v * lanes), lanes) for v in range(self.tile.vectors)
+        ]
         for address, cells in zip(left, self.cells, strict=True):
             factor = kernel.load(address, 0)
             for vector, cell in zip(row, cells, strict=True):

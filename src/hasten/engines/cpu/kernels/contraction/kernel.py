@@ -46,7 +46,9 @@ def contraction(kernel: Kernel, group: Group) -> Launch:
             with kernel.only_if(kernel.compare("eq", done + 1, count)):
                 for row in strip.each():
                     for column in columns.vectors():
-                        index = matrices.index("result", batch=batch, row=row.index, column=column.index)
+                        index = matrices.index(
+                            "result", batch=batch, row=row.index, column=column.index
+                        )
                         index += variable(part, parts) * (group.size // parts)
                         address = kernel.offsets(held, row.local * stride, column.local)
                         evaluator = Evaluator(kernel, column.mask)

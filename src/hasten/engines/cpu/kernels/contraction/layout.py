@@ -48,12 +48,18 @@ def lay_out(kernel: Kernel, matrices: Matrices, outputs: Sequence[Node]) -> Layo
     right, right_run = _copying(kernel, matrices, "right", "column")
     row_run = left_run if left is Feed.ACROSS else extent("row")
     column_run = _column_run(kernel, matrices, outputs, right_run if right is Feed.ACROSS else 0)
-    term_runs = [run if feed is Feed.ALONG else 0 for feed, run in ((left, left_run), (right, right_run))]
+    term_runs = [
+        run if feed is Feed.ALONG else 0 for feed, run in ((left, left_run), (right, right_run))
+    ]
 
     tile = Tile.covering(kernel.target, extent("row"), column_run)
     if run := _run_in_place(matrices, "left", stored):
         left, row_run, term_runs[0] = Feed.IN_PLACE, extent("row"), run
-    source = locate(matrices.right, matrices.index("right", column=runs_of(extent("column"), column_run)), stored)
+    source = locate(
+        matrices.right,
+        matrices.index("right", column=runs_of(extent("column"), column_run)),
+        stored,
+    )
     fits_tiles = source and source.index.stride == 1 and column_run % tile.width == 0
     if fits_tiles and (run := _run_in_place(matrices, "right", stored)):
         right, term_runs[1] = Feed.IN_PLACE, run
@@ -75,7 +81,9 @@ def lay_out(kernel: Kernel, matrices: Matrices, outputs: Sequence[Node]) -> Layo
             row_count += 1
     rows = Blocks.cut(extent("row"), row_run, height, lanes if left is Feed.ACROSS else tile.rows)
     columns = Blocks.cut(extent("column"), column_run, width, tile.width)
-    return Layout(tile, rows, Blocks(columns.extent, column_run, 1, columns.width), terms, left, right)
+    return Layout(
+        tile, rows, Blocks(columns.extent, column_run, 1, columns.width), terms, left, right
+    )
 
 
 def _copying(kernel: Kernel, matrices: Matrices, which: str, own: str) -> tuple[Feed, int]:

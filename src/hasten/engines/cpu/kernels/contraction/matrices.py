@@ -76,6 +76,8 @@ def split_long_sums(graph: Graph, target: Target) -> Graph:
         if parts < 2:
             return None
         partial = PartialContraction(op.left, op.right, op.out, parts)
-        return builder.reduce("add", builder.add(partial, inputs, (parts, *node.shape), node.dtype), [0])
+        return builder.reduce(
+            "add", builder.add(partial, inputs, (parts, *node.shape), node.dtype), [0]
+        )
 
     return rewrite(graph, split)

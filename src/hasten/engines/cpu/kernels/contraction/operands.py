@@ -23,7 +23,13 @@ class Left:
     """A copy is `[row][term]` if made along the terms, and `[term][row]` if made across."""
 
     def __init__(
-        self, kernel: Kernel, matrices: Matrices, layout: Layout, batch: Index, rows: Block, terms: Block
+        self,
+        kernel: Kernel,
+        matrices: Matrices,
+        layout: Layout,
+        batch: Index,
+        rows: Block,
+        terms: Block,
     ) -> None:
         self.kernel, self.matrices, self.layout = kernel, matrices, layout
         self.batch, self.rows = batch, rows.flat
@@ -31,12 +37,18 @@ class Left:
             return
         height, depth = round_up(layout.rows.size, layout.tile.rows), layout.terms.size
         if layout.left is Feed.ALONG:
-            self.strides, self.copy = (odd_lines(depth), 1), kernel.scratch(height * odd_lines(depth))
+            self.strides, self.copy = (
+                (odd_lines(depth), 1),
+                kernel.scratch(height * odd_lines(depth)),
+            )
             for row in self.rows.each():
                 for term in terms.vectors():
                     self._copy(row, term, term.mask)
         else:
-            self.strides, self.copy = (1, odd_lines(height)), kernel.scratch(depth * odd_lines(height))
+            self.strides, self.copy = (
+                (1, odd_lines(height)),
+                kernel.scratch(depth * odd_lines(height)),
+            )
             for term in terms.flat.each():
                 for row in rows.vectors():
                     self._copy(row, term, row.mask)
@@ -60,7 +72,9 @@ class Left:
             rows = [variable(start, extent - count + 1) + row for row in range(count)]
         else:  # Rows beyond the last repeat it, and their sums are never used.
             rows = [variable(kernel.least(start + row, extent - 1), extent) for row in range(count)]
-        indices = (self.matrices.index("left", batch=self.batch, row=r, term=term.index) for r in rows)
+        indices = (
+            self.matrices.index("left", batch=self.batch, row=r, term=term.index) for r in rows
+        )
         return [_address(kernel, self.matrices.left, index) for index in indices]
 
 
@@ -68,7 +82,13 @@ class Right:
     """A copy is `[panel][term][column]`, each panel as wide as a tile."""
 
     def __init__(
-        self, kernel: Kernel, matrices: Matrices, layout: Layout, batch: Index, columns: Block, terms: Block
+        self,
+        kernel: Kernel,
+        matrices: Matrices,
+        layout: Layout,
+        batch: Index,
+        columns: Block,
+        terms: Block,
     ) -> None:
         self.kernel, self.matrices, self.layout = kernel, matrices, layout
         self.batch, self.columns = batch, columns.columns
@@ -101,13 +121,22 @@ class Right:
             for column in group.each():
                 for term in terms.vectors():
                     address = kernel.offsets(strip, column.local * stride, term.local)
-                    kernel.store(address, self._value(column.index, term.index, term.mask), term.mask)
+                    kernel.store(
+                        address, self._value(column.index, term.index, term.mask), term.mask
+                    )
             panel = kernel.offsets(self.copy, first // width * width * self.depth, first % width)
             for start in kernel.loop(terms.flat.count, lanes):
-                square = [kernel.load(kernel.offsets(strip, start, i * stride), lanes) for i in range(lanes)]
+                square = [
+                    kernel.load(kernel.offsets(strip, start, i * stride), lanes)
+                    for i in range(lanes)
+                ]
                 for _ in range(lanes.bit_length() - 1):  # Perfect shuffles, as of a pack of cards.
                     pairs = zip(square[: lanes // 2], square[lanes // 2 :], strict=True)
-                    square = [kernel.shuffle(*pair, zipped[a : a + lanes]) for pair in pairs for a in (0, lanes)]
+                    square = [
+                        kernel.shuffle(*pair, zipped[a : a + lanes])
+                        for pair in pairs
+                        for a in (0, lanes)
+                    ]
                 for i, vector in enumerate(square):
                     kernel.store(kernel.offsets(panel, start * width, i * width), vector)
 

@@ -12,7 +12,10 @@ from hasten.engines.cpu.kernels.winograd.patches import Patches, Planes, corner
 from hasten.engines.cpu.kernels.winograd.transforms import from_points, to_points
 
 import os
-def knob(name, default): return type(default)(os.environ.get(name, default))
+
+
+def knob(name, default):
+    return type(default)(os.environ.get(name, default))
 
 
 def transform_filters(kernel: Kernel, node: Node) -> Launch:
@@ -29,7 +32,12 @@ def transform_filters(kernel: Kernel, node: Node) -> Launch:
             evaluator = Evaluator(kernel, place.mask)
             first = channel.index * tiling.filters + place.index
             taps = [
-                [evaluator.vector(node.inputs[0], first + (i * shape[1] + j) * channels * shape[3]) for j in range(shape[1])]
+                [
+                    evaluator.vector(
+                        node.inputs[0], first + (i * shape[1] + j) * channels * shape[3]
+                    )
+                    for j in range(shape[1])
+                ]
                 for i in range(shape[0])
             ]
             row = panel * points * channels + piece * share + channel.local
@@ -65,8 +73,12 @@ def convolve(kernel: Kernel, group: Group) -> Launch:
                 sums = Sums(kernel, tile)
                 for channel in kernel.loop(tiling.channels):
                     left = patches.at(point, first, channel)
-                    rows = [kernel.offset(left, row * patches.row_stride) for row in range(tile.rows)]
-                    sums.add(rows, kernel.offsets(kernel.buffer(weights), start, channel * tile.width))
+                    rows = [
+                        kernel.offset(left, row * patches.row_stride) for row in range(tile.rows)
+                    ]
+                    sums.add(
+                        rows, kernel.offsets(kernel.buffer(weights), start, channel * tile.width)
+                    )
                 sums.store(products.at(point, first), products.row_stride)
         for place in tiles.each():
             _finish_tile(group, tiling, products, place, panel)

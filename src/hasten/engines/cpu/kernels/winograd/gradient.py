@@ -40,14 +40,27 @@ def filter_gradient(kernel: Kernel, node: Node) -> Launch:
                     sums = Sums(kernel, tile)
                     for term in kernel.loop(tiles.count):
                         start = left.at(point, term, row)
-                        sums.add([kernel.offset(start, i) for i in range(tile.rows)], right.at(point, term, column))
-                    sums.store(totals.at(point, row, column), totals.row_stride, kernel.compare("ne", done, 0))
+                        sums.add(
+                            [kernel.offset(start, i) for i in range(tile.rows)],
+                            right.at(point, term, column),
+                        )
+                    sums.store(
+                        totals.at(point, row, column),
+                        totals.row_stride,
+                        kernel.compare("ne", done, 0),
+                    )
 
     for channel in channels.each():
         for place in filters.vectors():
             values = totals.gather(tiling.points, channel.local, place.local)
             for i, taps in enumerate(from_points([t.filter for t in tiling.transforms], values)):
                 for j, value in enumerate(taps):
-                    position = [variable(part, parts), Index(i), Index(j), channel.index, place.index]
+                    position = [
+                        variable(part, parts),
+                        Index(i),
+                        Index(j),
+                        channel.index,
+                        place.index,
+                    ]
                     kernel.write(node, ravel(position, node.shape), value, place.mask)
     return kernel.launch("winograd_gradient", grid[0] * grid[1] * grid[2])

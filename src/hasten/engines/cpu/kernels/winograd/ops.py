@@ -111,7 +111,9 @@ def winograd(
     before = (0,) * len(flat) + tuple(slide.before for slide in op.slides)
     size, taps = flat + result[1:-1], flat + weights[:-2]
     patches = [[n for n in POINTS if n > count] if count > 1 else [1] for count in taps]
-    tilings = [Tiling(result[0], size, taps, before, p, *weights[-2:]) for p in itertools.product(*patches)]
+    tilings = [
+        Tiling(result[0], size, taps, before, p, *weights[-2:]) for p in itertools.product(*patches)
+    ]
     tiling = min(tilings, key=lambda tiling: tiling.cost(target.lanes), default=None)
     direct = math.prod(result[:-1]) * math.prod(weights[:-1]) * round_up(weights[-1], target.lanes)
     if tiling is None or tiling.cost(target.lanes) > 0.8 * direct:
@@ -119,7 +121,9 @@ def winograd(
 
     image = _in_memory(builder, image, flat)
     if op.of_filter:
-        return builder.reshape(_gradient(target, builder, tiling, image, _in_memory(builder, other, flat)), shape)
+        return builder.reshape(
+            _gradient(target, builder, tiling, image, _in_memory(builder, other, flat)), shape
+        )
     tile = Tile.covering(target, tiling.tiles, tiling.filters)
     panels = (-(-tiling.filters // tile.width), tiling.points, tiling.channels, tile.width)
     filters = builder.add(WinogradFilter(tiling), (other,), panels, FLOAT32)
@@ -132,9 +136,12 @@ def _in_memory(builder: Builder, image: Node, flat: Shape) -> Node:
     return builder.reshape(image, (image.shape[0], *flat, *image.shape[1:]))
 
 
-def _gradient(target: Target, builder: Builder, tiling: Tiling, image: Node, gradient: Node) -> Node:
+def _gradient(
+    target: Target, builder: Builder, tiling: Tiling, image: Node, gradient: Node
+) -> Node:
     channels, filters = (
-        even_share(count, _GRADIENT_BLOCK, target.lanes) for count in (tiling.channels, tiling.filters)
+        even_share(count, _GRADIENT_BLOCK, target.lanes)
+        for count in (tiling.channels, tiling.filters)
     )
     blocks = -(-tiling.channels // channels) * -(-tiling.filters // filters)
     wanted = 2 * target.threads if target.threads > 1 else 1

@@ -28,7 +28,9 @@ class Planes:
         return Planes(kernel, kernel.scratch(points * point_stride), row_stride, point_stride)
 
     def at(self, point: Integer, row: Integer, column: Integer = 0) -> Value:
-        return self.kernel.offsets(self.start, point * self.point_stride, row * self.row_stride, column)
+        return self.kernel.offsets(
+            self.start, point * self.point_stride, row * self.row_stride, column
+        )
 
     def gather(self, points: int, row: Integer, column: Integer) -> list[Value]:
         """One vector from each plane."""
@@ -52,7 +54,9 @@ class Patches:
         self.kernel = kernel = channels.kernel
         self.zeros = kernel.scratch(channels.most)
         for place in channels.vectors():
-            kernel.store(kernel.offset(self.zeros, place.local), kernel.constant(0, "float", kernel.lanes))
+            kernel.store(
+                kernel.offset(self.zeros, place.local), kernel.constant(0, "float", kernel.lanes)
+            )
 
     def transform(self, tiles: Span, into: Planes) -> None:
         kernel = self.kernel
@@ -60,7 +64,10 @@ class Patches:
             pixels = self._pixels(tile.index)
             for place in self.channels.vectors():
                 grid = [
-                    [kernel.load(kernel.offset(pixel, place.local), kernel.lanes, place.mask) for pixel in row]
+                    [
+                        kernel.load(kernel.offset(pixel, place.local), kernel.lanes, place.mask)
+                        for pixel in row
+                    ]
                     for row in pixels
                 ]
                 for point, value in enumerate(to_points(self.matrices, grid)):

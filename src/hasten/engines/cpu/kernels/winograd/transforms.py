@@ -39,10 +39,14 @@ def transforms(patch: int, taps: int) -> Transforms:
         at_infinity = [Fraction(k == count - 1) for k in range(count)]
         return [*([point**k for k in range(count)] for point in points), at_infinity]
 
-    scales = [math.prod(p - other for other in rest) for p, rest in zip(points, others, strict=True)]
+    scales = [
+        math.prod(p - other for other in rest) for p, rest in zip(points, others, strict=True)
+    ]
     return Transforms(
         image=[*([*_with_roots(rest), Fraction(0)] for rest in others), _with_roots(points)],
-        filter=[[x / scale for x in row] for row, scale in zip(powers(taps), [*scales, 1], strict=True)],
+        filter=[
+            [x / scale for x in row] for row, scale in zip(powers(taps), [*scales, 1], strict=True)
+        ],
         result=powers(patch - taps + 1),
     )
 

@@ -1,0 +1,5 @@
+import sys
+
+from hasten.commands.main import main
+
+sys.exit(main())

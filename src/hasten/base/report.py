@@ -1,0 +1,77 @@
+"""The JSON report of a run."""
+
+import dataclasses
+import json
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from hasten.base.errors import HastenError
+from hasten.base.files import write_atomically
+
+VERSION = 1
+
+
+@dataclass(frozen=True)
+class Record:
+    """Steps of one model. `activity` is `fit`, `evaluate` or `predict`."""
+
+    activity: str
+    engine: str
+    device: str
+    workers: int
+    precision: str
+    steps: int
+    step_ms: float
+    compile_s: float
+    fallbacks: list[str]
+
+
+@dataclass(frozen=True)
+class ReportFile:
+    path: Path
+
+    @staticmethod
+    def at(name: str) -> "ReportFile":
+        """Fails now if writing would fail later. The script may change folder meanwhile."""
+        path = Path(name).absolute()
+        report = ReportFile(path if _is_stream(path) else Path(os.path.realpath(path)))
+        if problem := report._problem(name):
+            raise HastenError(
+                f"Cannot write the report to {name!r}: {problem}. Give --report another path."
+            )
+        return report
+
+    def _problem(self, name: str) -> str | None:
+        try:
+            if self.path.is_dir() or name.endswith(os.sep):
+                return "it is a folder"
+            if self.path.exists() and not os.access(self.path, os.W_OK):
+                return "it is read-only"
+            if not _is_stream(self.path):
+                probe = self.path.with_name(f".{os.urandom(8).hex()}.draft")
+                probe.touch()
+                probe.unlink()
+        except FileNotFoundError:
+            return "its folder does not exist"
+        except OSError as error:
+            return str(error.strerror).lower()
+        return None
+
+    def write(self, records: Iterable[Record]) -> None:
+        fits = [dataclasses.asdict(record) for record in records if record.activity == "fit"]
+        for fit in fits:
+            del fit["activity"]
+        content = json.dumps({"version": VERSION, "fits": fits}, indent=2).encode() + b"\n"
+        if _is_stream(self.path):
+            with self.path.open("ab") as stream:
+                stream.write(content)
+        else:
+            write_atomically(self.path, content)
+
+
+def _is_stream(path: Path) -> bool:
+    """A pipe or a device, such as /dev/stdout, which must not be replaced by a file."""
+    is_special = os.path.exists(path) and not os.path.isfile(path)  # noqa: PTH110, PTH113
+    return is_special or path.parent in (Path("/dev"), Path("/dev/fd"))

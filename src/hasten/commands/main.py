@@ -1,0 +1,44 @@
+"""The `hasten` command. It only dispatches."""
+
+import argparse
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+from hasten.base.errors import HastenError
+from hasten.commands import run
+from hasten.launch.summary import say
+
+_USAGE_ERROR = 2
+
+
+class _Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        # An abbreviation that works today would stop working when a flag is added.
+        super().__init__(allow_abbrev=False, **options)
+
+    def error(self, message: str) -> NoReturn:
+        raise HastenError(f"{message[0].upper()}{message[1:]}. See `{self.prog} --help`.")
+
+
+class _ShowVersion(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> None:
+        import importlib.metadata  # Imported late to keep --help quick.
+
+        print(f"hasten {importlib.metadata.version('hasten')}")
+        parser.exit()
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = _Parser(
+        prog="hasten",
+        description="Train an unchanged Keras script as fast as the hardware at hand allows.",
+    )
+    parser.add_argument("--version", action=_ShowVersion, nargs=0, help="show the version and exit")
+    run.register(parser.add_subparsers(title="commands", metavar="COMMAND", required=True))
+    try:
+        args = parser.parse_args(argv)
+        action = args.prepare(args)
+    except HastenError as error:
+        say([str(error)])
+        return _USAGE_ERROR
+    return int(action())

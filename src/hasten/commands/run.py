@@ -1,0 +1,66 @@
+"""`hasten run`."""
+
+import argparse
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from hasten.base.errors import HastenError
+from hasten.base.settings import DEVICES, Settings
+
+
+def register(commands: Any) -> None:
+    parser = commands.add_parser(
+        "run",
+        help="run a Keras script, faster",
+        description="Run a script as python would, with its Keras models on the fastest engine.",
+        usage="hasten run [--device D] [--strict] [--report FILE] (SCRIPT | -m MODULE) [ARGS ...]",
+    )
+    parser.add_argument(
+        "--device",
+        metavar="D",
+        help=f"{', '.join(DEVICES)}: cpu is hasten's own kernels, xla is stock JAX "
+        "(default: HASTEN_DEVICE, or auto)",
+    )
+    parser.add_argument(
+        "--strict",
+        action="store_true",
+        help="fail if a convolution, a matrix product or a whole step falls back",
+    )
+    parser.add_argument("--report", metavar="FILE", help="write what each fit did, as JSON")
+    parser.add_argument(
+        "-m", dest="module", nargs=argparse.REMAINDER, help="run a module, as python -m"
+    )
+    parser.add_argument(
+        "script", nargs=argparse.REMAINDER, help="the script, then its own arguments"
+    )
+    parser.set_defaults(prepare=prepare)
+
+
+def prepare(args: argparse.Namespace) -> Callable[[], int]:
+    """Check everything that can be checked, and return the function that runs the script."""
+    from hasten.base.report import ReportFile  # Imported late to keep --help quick.
+    from hasten.launch.failures import run_showing_failures
+    from hasten.launch.process import take_part
+    from hasten.launch.script import find_module, find_script
+
+    settings = Settings.choose(args.device, args.strict)
+    words = [*(args.module or ()), *args.script]
+    name, *arguments = words[words[:1] == ["--"] :] or [None]
+    if name is None:
+        raise HastenError(
+            "Name a script to run, as in `hasten run train.py`, or a module after -m."
+        )
+    start = (find_script if args.module is None else find_module)(name, arguments)
+    report = None if args.report is None else ReportFile.at(args.report)
+    if report is not None and (report.path == Path(name).resolve() or report.path.suffix == ".py"):
+        raise HastenError(
+            f"The report would overwrite {args.report!r}. Give --report a .json file."
+        )
+
+    def run() -> int:
+        take_part(settings, report)
+        run_showing_failures(start)
+        return 0
+
+    return run

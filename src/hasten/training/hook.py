@@ -1,0 +1,104 @@
+"""Hooks Keras's trainer, on whichever back end Keras has loaded."""
+
+import functools
+import os
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from hasten.base.errors import HastenError
+from hasten.base.settings import Settings
+from hasten.hardware.cpu import find_cpu
+from hasten.training.journal import Journal, Route
+from hasten.training.meter import Meter, Steps
+
+_FUNCTIONS = {"fit": "train_function", "evaluate": "test_function", "predict": "predict_function"}
+
+
+def before_keras(settings: Settings) -> None:
+    """Choose JAX, unless the script or the user has named a back end."""
+    if not os.environ.get("KERAS_BACKEND"):
+        os.environ["KERAS_BACKEND"] = "jax"
+    if settings.device == "cpu" and "jax" in sys.modules:
+        sys.modules["jax"].config.update("jax_platforms", "cpu")
+    elif settings.device == "cpu":
+        os.environ["JAX_PLATFORMS"] = "cpu"
+
+
+def after_keras(keras: Any, settings: Settings, journal: Journal) -> None:
+    backend = keras.backend.backend()
+    trainer = _trainer(keras)
+    reason: str | None = (
+        f"Keras was imported with KERAS_BACKEND={backend}, and hasten speeds up jax"
+    )
+    if backend == "jax":
+        from hasten.training import jax_hook
+
+        reason = jax_hook.hook(keras, trainer, settings)
+
+    def stock_route() -> Route:
+        if reason and settings.strict:
+            raise HastenError(f"--strict forbids running stock Keras, but {reason}.")
+        return Route(
+            "xla" if backend == "jax" else backend, _stock_device(keras), [reason] if reason else []
+        )
+
+    for activity, name in _FUNCTIONS.items():
+        _wrap(trainer, f"make_{name}", functools.partial(_metering, activity, journal, stock_route))
+        _wrap(trainer, activity, functools.partial(_journaling, activity, journal))
+
+
+def _trainer(keras: Any) -> type:
+    """The class that holds the back end's `fit`."""
+    return next(each for each in keras.Model.__mro__ if "fit" in vars(each))
+
+
+def _stock_device(keras: Any) -> str:
+    lister = getattr(getattr(keras, "distribution", None), "list_devices", None)
+    try:
+        others = [name for name in lister() if not name.startswith("cpu")] if lister else []
+    except (AttributeError, NotImplementedError):  # Not every back end lists its devices.
+        others = []
+    return str(others[0]) if others else find_cpu().name
+
+
+def _wrap(owner: type, name: str, around: Callable[..., Any]) -> None:
+    original = getattr(owner, name, None)
+    if original is None:
+        return
+
+    @functools.wraps(original)
+    def method(model: Any, *arguments: Any, **options: Any) -> Any:
+        return around(model, lambda: original(model, *arguments, **options))
+
+    setattr(owner, name, method)
+
+
+def _metering(
+    activity: str,
+    journal: Journal,
+    stock_route: Callable[[], Route],
+    model: Any,
+    make: Callable[[], Any],
+) -> Any:
+    result = make()
+    function = getattr(model, _FUNCTIONS[activity], None)
+    if function is not None and not isinstance(function, Meter):
+        if not isinstance(function, Steps):
+            function = Steps(function, stock_route(), getattr(model, "steps_per_execution", 1))
+        precision = str(model.compute_dtype).replace("bfloat16", "bf16")
+        setattr(model, _FUNCTIONS[activity], Meter(function, journal, activity, precision))
+    return result
+
+
+def _journaling(activity: str, journal: Journal, model: Any, run: Callable[[], Any]) -> Any:
+    def close_tally() -> None:
+        if activity == "fit" and isinstance(meter := getattr(model, "train_function", None), Meter):
+            meter.close_tally()
+
+    close_tally()
+    try:
+        return run()
+    finally:
+        close_tally()
+        journal.on_change()

@@ -1,0 +1,75 @@
+"""Counts and times the steps that this process runs."""
+
+import statistics
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from hasten.base.report import Record
+
+# Timing a step means waiting for it, so after the first few only one in many is timed.
+_FIRST_TIMED = 16
+_TIMED_EVERY = 50
+_MOST_TIMINGS = 1000
+
+
+@dataclass
+class Route:
+    """Where a model's steps run, and what could not run where it was asked to."""
+
+    engine: str
+    device: str
+    fallbacks: list[str] = field(default_factory=list)
+
+    def note(self, reason: str) -> None:
+        if reason not in self.fallbacks:
+            self.fallbacks.append(reason)
+
+
+@dataclass
+class Tally:
+    activity: str
+    route: Route
+    precision: str
+    calls: int = 0
+    steps: int = 0
+    compile_s: float = 0
+    timings: list[float] = field(default_factory=list)
+    started: float = field(default_factory=time.time)
+
+    @property
+    def wants_timing(self) -> bool:
+        return self.calls < _FIRST_TIMED or self.calls % _TIMED_EVERY == 0
+
+    def add(self, steps: int, seconds: float | None) -> None:
+        self.calls += 1
+        self.steps += steps
+        if seconds is not None:
+            self.timings.append(seconds / steps)
+            if len(self.timings) > _MOST_TIMINGS:
+                del self.timings[::2]
+
+    def record(self) -> Record:
+        return Record(
+            activity=self.activity,
+            engine=self.route.engine,
+            device=self.route.device,
+            workers=1,
+            precision=self.precision,
+            steps=self.steps,
+            step_ms=round(1000 * statistics.median(self.timings), 4),
+            compile_s=round(self.compile_s, 3),
+            fallbacks=list(self.route.fallbacks),
+        )
+
+
+@dataclass
+class Journal:
+    """`on_change` is called when a `fit`, an `evaluate` or a `predict` has ended."""
+
+    on_change: Callable[[], None] = lambda: None
+    tallies: list[Tally] = field(default_factory=list)
+
+    def entries(self) -> list[tuple[float, Record]]:
+        """Each record, with the time at which its steps began."""
+        return [(tally.started, tally.record()) for tally in self.tallies if tally.timings]

@@ -1,0 +1,64 @@
+"""Wraps the function that Keras calls for each step, to keep the journal."""
+
+import dataclasses
+import time
+from collections.abc import Callable
+from typing import Any
+
+from hasten.training.journal import Journal, Route, Tally
+
+
+class Steps:
+    """A step function of stock Keras, on any back end."""
+
+    def __init__(self, function: Callable[..., Any], route: Route, steps_in_call: int) -> None:
+        self.function, self.route, self.steps_in_call = function, route, steps_in_call
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self.function(*arguments)
+
+    def wait_for(self, values: Any) -> None:
+        """Return once `values` have been computed."""
+
+    def compiled_at(self) -> float:
+        """When this thread last finished compiling, by `time.perf_counter`."""
+        return 0
+
+
+class Meter:
+    def __init__(self, steps: Steps, journal: Journal, activity: str, precision: str) -> None:
+        self._steps, self._journal = steps, journal
+        self._activity, self._precision = activity, precision
+        self._tally: Tally | None = None
+
+    def __getattr__(self, name: str) -> Any:
+        """On TensorFlow, callbacks look for the graph of the function."""
+        if name.startswith("_") and "_steps" not in vars(self):
+            raise AttributeError(name)
+        return getattr(self._steps.function, name)
+
+    def close_tally(self) -> None:
+        """Count later steps apart."""
+        if self._tally is not None:
+            self._tally.route = dataclasses.replace(
+                self._steps.route, fallbacks=[*self._steps.route.fallbacks]
+            )
+        self._tally = None
+
+    def __call__(self, *arguments: Any) -> Any:
+        steps, tally = self._steps, self._tally
+        if tally is None:
+            self._tally = tally = Tally(self._activity, steps.route, self._precision)
+            self._journal.tallies.append(tally)
+        if is_timed := tally.wants_timing:
+            steps.wait_for(arguments)
+        start = time.perf_counter()
+        result = steps(*arguments)
+        compiling = max(0, steps.compiled_at() - start)
+        tally.compile_s += compiling
+        if is_timed:
+            steps.wait_for(result)
+        tally.add(
+            steps.steps_in_call, time.perf_counter() - start - compiling if is_timed else None
+        )
+        return result
