@@ -138,11 +138,13 @@ class Builder:
         places = [list(order).index(axis) for axis in range(len(order))]
         return self.broadcast(operand, [operand.shape[axis] for axis in order], places)
 
-    def slice(self, operand: Node, axis: int, start: int, count: int, step: int = 1) -> Node:
-        """Take `count` entries along `axis`, with zeros where they lie outside `operand`."""
+    def slice(
+        self, operand: Node, axis: int, start: int, count: int, fill: Node | None = None
+    ) -> Node:
+        """Take `count` entries along `axis`. Those outside `operand` are `fill`, or zero."""
         axes = [Axis.of(other) for other in range(len(operand.shape))]
-        axes[axis] = Axis.of(axis, step, start)
-        return self.view(operand, replaced(operand.shape, axis, count), axes)
+        axes[axis] = Axis.of(axis, offset=start)
+        return self.view(operand, replaced(operand.shape, axis, count), axes, fill)
 
     def concatenate(self, parts: Sequence[Node], axis: int) -> Node:
         if len(parts) == 1:

@@ -80,11 +80,6 @@ class Iota(Op):
 
 
 @dataclass(frozen=True)
-class RandomBits(Op):
-    """JAX's partitionable threefry bits. Inputs: the two halves of the key, as scalars."""
-
-
-@dataclass(frozen=True)
 class Map(Op):
     """An elementwise function of inputs that all have the node's shape."""
 
@@ -242,6 +237,16 @@ class Result(Op):
 def constant_value(node: Node) -> np.ndarray[Any, Any]:
     assert isinstance(node.op, Constant)
     return np.frombuffer(node.op.data, node.dtype).reshape(node.shape)
+
+
+def identity(name: str, dtype: DType) -> float:
+    """The number that a reduction by `name` starts from."""
+    if name not in ("max", "min"):
+        return int(~dtype.type(0)) if name == "and" else int(name == "mul")
+    if dtype.kind in "iu":
+        return np.iinfo(dtype).min if name == "max" else np.iinfo(dtype).max
+    lowest, highest = (-math.inf, math.inf) if dtype.kind == "f" else (0, 1)
+    return lowest if name == "max" else highest
 
 
 def is_immediate(node: Node) -> bool:

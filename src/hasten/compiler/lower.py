@@ -1,5 +1,6 @@
 """Lowers a jaxpr to a graph, by one rule for each primitive."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -36,7 +37,7 @@ def lower(closed: core.ClosedJaxpr) -> Graph:
 
 
 def is_key(aval: Any) -> bool:
-    return bool(jax.dtypes.issubdtype(aval.dtype, jax.dtypes.prng_key))
+    return bool(jax.numpy.issubdtype(aval.dtype, jax.dtypes.prng_key))
 
 
 def array_type(aval: Any) -> tuple[Shape, DType]:
@@ -86,17 +87,18 @@ def _apply_rule(
     builder: Builder, equation: Any, inputs: list[Node], types: list[tuple[Shape, DType]]
 ) -> list[Node]:
     name, parameters = equation.primitive.name, equation.params
-    if name == "reduce_prod" and not inputs[0].size:  # Keras counts a scalar's elements this way.
-        return [builder.constant(np.ones(*types[0]))]
     if equation.effects:
         raise Unsupported("has side effects")
+    # Keras counts a scalar's elements as the product of its empty shape.
+    is_empty_product = name == "reduce_prod" and not inputs[0].size
+    if is_empty_product or not any(math.prod(shape) for shape, _ in types):
+        return [builder.constant(np.ones(*kind)) for kind in types]
+    if name == "concatenate":
+        inputs = [node for node in inputs if node.size]
     if name not in RULES and name != "scan":
         raise Unsupported("has no kernel")
     for shape, dtype in [*types, *((node.shape, node.dtype) for node in inputs)]:
-        if dtype not in _DTYPES:
-            raise Unsupported(f"has no kernel for {dtype}")
-        if not 0 < np.prod(shape, dtype=float) <= _MOST_ELEMENTS:
-            raise Unsupported(f"has no kernel for an array of shape {shape}")
+        _check_type(shape, dtype)
     if name == "scan":
         return build_loop(builder, lower(parameters["jaxpr"]), inputs, types, parameters)
     for atom in (*equation.invars, *equation.outvars):
@@ -106,3 +108,10 @@ def _apply_rule(
     if [(node.shape, node.dtype) for node in results] != types:
         raise Unsupported("has no kernel for these types")
     return results
+
+
+def _check_type(shape: Shape, dtype: DType) -> None:
+    if dtype not in _DTYPES:
+        raise Unsupported(f"has no kernel for {dtype}")
+    if not 0 < math.prod(shape) <= _MOST_ELEMENTS:
+        raise Unsupported(f"has no kernel for an array of shape {shape}")

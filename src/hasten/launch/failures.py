@@ -42,7 +42,8 @@ def _our_message(error: BaseException) -> str | None:
         r"RESOURCE_EXHAUSTED: Out of memory (?:\w+ )*?(\d+) bytes", str(error.args[:1])
     )
     if wanted and type(error).__module__.startswith("jax"):
-        return f"XLA could not get {size_text(int(wanted[1]))} of memory. Use a smaller batch size or a smaller model."
+        size = size_text(int(wanted[1]))
+        return f"XLA could not get {size} of memory. Use a smaller batch size or a smaller model."
     return None
 
 

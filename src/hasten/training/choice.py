@@ -47,7 +47,7 @@ class Choice:
     def _fall_back(self, reason: str, is_forbidden: bool) -> None:
         if is_forbidden and self._settings.strict:
             raise HastenError(
-                f"--strict forbids falling back to XLA for {reason}. Leave out --strict to allow it."
+                f"--strict forbids falling back to XLA for {reason}. Leave it out to allow that."
             )
         self.route.note(reason)
 

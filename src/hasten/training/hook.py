@@ -50,7 +50,8 @@ def after_keras(keras: Any, settings: Settings, journal: Journal) -> None:
 
 def _trainer(keras: Any) -> type:
     """The class that holds the back end's `fit`."""
-    return next(each for each in keras.Model.__mro__ if "fit" in vars(each))
+    classes: tuple[type, ...] = keras.Model.__mro__
+    return next(each for each in classes if "fit" in vars(each))
 
 
 def _stock_device(keras: Any) -> str:

@@ -92,7 +92,7 @@ class JaxSteps(Steps):
         return result
 
     def wait_for(self, values: Any) -> None:
-        jax.block_until_ready(values)  # type: ignore[no-untyped-call]
+        jax.block_until_ready(values)
 
     def compiled_at(self) -> float:
         return getattr(_compiler, "finished", 0)

@@ -64,6 +64,6 @@ def _best_time(function: Function, state: Any, batch: Any) -> float:
     times: list[float] = []
     while len(times) <= _FEWEST_RUNS or sum(times[1:]) < _SHORTEST_S:  # The first may compile.
         start = time.perf_counter()
-        _, state = jax.block_until_ready(function(state, iter([batch])))  # type: ignore[no-untyped-call]
+        _, state = jax.block_until_ready(function(state, iter([batch])))
         times.append(time.perf_counter() - start)
     return min(times[1:])

@@ -25,7 +25,8 @@ def guard_weights(keras: Any) -> None:
             if free is not None and size > free:
                 raise HastenError(
                     f"The weight {variable.path!r}, of shape {tuple(variable.shape)}, needs "
-                    f"{size_text(size)} of memory, and {size_text(free)} is free. Use a smaller model."
+                    f"{size_text(size)} of memory, and {size_text(free)} is free. "
+                    "Use a smaller model."
                 )
         return original(variable, *arguments, **options)
 

@@ -12,7 +12,6 @@ from hasten.compiler.graph import (
     Map,
     Node,
     Product,
-    RandomBits,
     Reduce,
     Reshape,
     Result,
@@ -23,10 +22,11 @@ from hasten.compiler.graph import (
 )
 
 # Rough vector instructions for one element. Whatever is not listed takes one.
-_COSTS = {"div": 5, "rem": 20, "sqrt": 6, "rsqrt": 11} | dict.fromkeys(
-    ("exp", "expm1", "log", "log1p", "tanh", "logistic", "erf", "erfc", "sin", "cos", "pow"), 20
-)
-_RANDOM_COST = 80
+_COSTS = {
+    **{"div": 5, "rem": 20, "sqrt": 6, "rsqrt": 11, "erf_inv": 50},
+    **dict.fromkeys(("exp", "expm1", "log", "log1p", "tanh", "logistic", "erf", "erfc"), 20),
+    **dict.fromkeys(("sin", "cos", "pow", "threefry", "threefry_first", "threefry_second"), 80),
+}
 # Repeating this many instructions an element costs about as much as a trip through memory.
 _MOST_REPEATED = 8
 # Keeps the code of one kernel, and the recursion that writes it, within bounds.
@@ -78,7 +78,7 @@ def _demand(graph: Graph) -> dict[Node, float]:
                 demand[node] = math.inf
             elif isinstance(user.op, View | Reshape):
                 demand[node] += demand[user] * user.size / node.size
-            elif isinstance(user.op, Concatenate | Gather | RandomBits):
+            elif isinstance(user.op, Concatenate | Gather):
                 demand[node] += user.size / node.size
             else:
                 demand[node] += 1
@@ -100,8 +100,6 @@ def _own_cost(node: Node) -> int:
     match node.op:
         case Map(name):
             return _COSTS.get(name, 1)
-        case RandomBits():
-            return _RANDOM_COST
         case Concatenate() | Gather():
             return 2 * len(node.inputs)
     return 0

@@ -8,7 +8,7 @@ from jax.lax import GatherScatterMode
 
 from hasten.compiler.builder import Builder
 from hasten.compiler.graph import INT32, Axis, Gather, Node, Scatter, Shape
-from hasten.compiler.rules.registry import rule
+from hasten.compiler.rules.registry import Unsupported, rule
 
 
 def _clamped(builder: Builder, start: Node, last: int) -> Node:
@@ -81,7 +81,7 @@ def lower_gather(
     return result
 
 
-def _register_scatter(primitive: str, name: str) -> None:
+def _register_scatter(primitive: str, name: str | None) -> None:
     @rule(primitive)
     def lower_scatter(
         builder: Builder,
@@ -96,6 +96,8 @@ def _register_scatter(primitive: str, name: str) -> None:
         indices_are_sorted: bool,
         mode: GatherScatterMode,
     ) -> Node:
+        if name is None and update_jaxpr is not None and update_jaxpr.eqns:
+            raise Unsupported("has no kernel for a function of old values")
         windows, collapsed, shifted, operand_batch, index_batch = dimension_numbers
         rank = len(updates.shape)
         axes, counting = _layout(operand, rank, windows, collapsed, operand_batch, index_batch)
@@ -113,6 +115,7 @@ def _register_scatter(primitive: str, name: str) -> None:
         return builder.add(op, (operand, updates, *shifts), operand.shape, operand.dtype)
 
 
+_register_scatter("scatter", None)
 for _name in ("add", "mul", "max", "min"):
     _register_scatter(f"scatter-{_name}", _name)
 

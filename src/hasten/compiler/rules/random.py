@@ -1,12 +1,15 @@
 """Rules for JAX's threefry random numbers. In the graph a key is its two integers."""
 
+import math
 from typing import Any
 
 import jax
 
 from hasten.compiler.builder import Builder
-from hasten.compiler.graph import UINT32, Node, RandomBits, Shape
+from hasten.compiler.graph import UINT32, Node, Shape
 from hasten.compiler.rules.registry import Unsupported, rule
+
+_OTHER_STREAM = "has no kernel for this kind of random stream"
 
 
 @rule("random_wrap", "random_unwrap", takes_keys=True)
@@ -15,7 +18,45 @@ def lower_wrapping(builder: Builder, key: Node, *, impl: Any) -> Node:
 
 
 @rule("random_bits", takes_keys=True)
-def lower_random_bits(builder: Builder, key: Node, *, bit_width: int, shape: Shape) -> Node:
-    if bit_width != 32 or key.shape != (2,) or not jax.config.jax_threefry_partitionable:  # type: ignore[attr-defined]
-        raise Unsupported("has no kernel for this kind of random stream")
-    return builder.add(RandomBits(), builder.taps(key, [0]), shape, UINT32)
+def lower_random_bits(builder: Builder, keys: Node, *, bit_width: int, shape: Shape) -> Node:
+    if bit_width != 32:
+        raise Unsupported(_OTHER_STREAM)
+    return _enciphered(builder, "threefry", keys, _counters(builder, keys, shape))
+
+
+@rule("random_split", takes_keys=True)
+def lower_random_split(builder: Builder, keys: Node, *, shape: Shape) -> Node:
+    return _new_keys(builder, keys, _counters(builder, keys, shape))
+
+
+@rule("random_fold_in", takes_keys=True)
+def lower_random_fold_in(builder: Builder, keys: Node, data: Node) -> Node:
+    if keys.shape[:-1] not in ((), data.shape):
+        raise Unsupported(_OTHER_STREAM)
+    return _new_keys(builder, keys, builder.convert(data, UINT32))
+
+
+def _counters(builder: Builder, keys: Node, shape: Shape) -> Node:
+    """For each key, the number of each element of `shape`."""
+    if not jax.config.jax_threefry_partitionable:  # type: ignore[attr-defined]
+        raise Unsupported(_OTHER_STREAM)
+    whole = (*keys.shape[:-1], *shape)
+    numbers = builder.reshape(builder.iota((math.prod(shape),), 0), shape)
+    numbers = builder.broadcast(numbers, whole, range(len(keys.shape) - 1, len(whole)))
+    return builder.convert(numbers, UINT32)
+
+
+def _enciphered(builder: Builder, name: str, keys: Node, counters: Node) -> Node:
+    rank = len(keys.shape) - 1
+    halves = (
+        builder.broadcast(half, counters.shape, range(rank)) for half in builder.taps(keys, [rank])
+    )
+    return builder.map(name, *halves, counters)
+
+
+def _new_keys(builder: Builder, keys: Node, counters: Node) -> Node:
+    halves = [
+        builder.reshape(_enciphered(builder, name, keys, counters), (*counters.shape, 1))
+        for name in ("threefry_first", "threefry_second")
+    ]
+    return builder.concatenate(halves, len(counters.shape))

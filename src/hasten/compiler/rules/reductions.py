@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from hasten.compiler.builder import Builder, unrolls
-from hasten.compiler.graph import INT32, Constant, Node, Shape, constant_value
+from hasten.compiler.graph import INT32, Constant, Node, Shape, constant_value, identity
 from hasten.compiler.rules.registry import rule
 
 
@@ -15,14 +15,23 @@ def _register_reduction(primitive: str, name: str) -> None:
     rule(primitive)(lambda builder, operand, *, axes: builder.reduce(name, operand, axes))
 
 
-for _primitive, _name in {
-    "sum": "add",
-    "max": "max",
-    "min": "min",
-    "and": "and",
-    "or": "or",
-}.items():
-    _register_reduction(f"reduce_{_primitive}", _name)
+def _register_running(primitive: str, name: str) -> None:
+    @rule(primitive)
+    def lower_running(builder: Builder, operand: Node, *, axis: int, reverse: bool) -> Node:
+        """Each pass doubles the reach of every element's total."""
+        extent = operand.shape[axis]
+        neutral = builder.constant(identity(name, operand.dtype), operand.dtype)
+        for power in range((extent - 1).bit_length()):
+            moved = builder.slice(operand, axis, (1 if reverse else -1) << power, extent, neutral)
+            operand = builder.store(builder.map(name, operand, moved))
+        return operand
+
+
+_register_reduction("reduce_sum", "add")
+for _name in ("max", "min", "and", "or"):
+    _register_reduction(f"reduce_{_name}", _name)
+for _primitive, _name in {"sum": "add", "prod": "mul", "max": "max", "min": "min"}.items():
+    _register_running(f"cum{_primitive}", _name)
 
 
 @rule("reduce_prod")

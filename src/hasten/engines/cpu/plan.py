@@ -102,6 +102,8 @@ class _Launches:
 class _Iterations:
     """A loop, as the calls of its body once for each iteration."""
 
+    workspace: int
+
     def __init__(self, group: Group, target: Target) -> None:
         self.node = group.members[0]
         assert isinstance(self.node.op, Loop)

@@ -1,14 +1,12 @@
 """The elementwise functions, with XLA's answers where LLVM leaves a case undefined."""
 
-import math
 from collections.abc import Callable, Sequence
-
-import numpy as np
 
 from hasten.compiler.graph import DType
 from hasten.engines.cpu.emit import transcendental
 from hasten.engines.cpu.emit.function import Function, Value, mangled, type_name
 from hasten.engines.cpu.emit.kernel import element_of
+from hasten.engines.cpu.emit.threefry import threefry
 
 
 def _intrinsic(name: str) -> Callable[..., Value]:
@@ -41,7 +39,7 @@ _FLOAT: dict[str, Callable[..., Value]] = {
     **{name: _intrinsic(name) for name in ("floor", "ceil", "round", "sqrt", "sin", "cos", "pow")},
     **{
         name: getattr(transcendental, name)
-        for name in ("exp", "expm1", "log", "log1p", "tanh", "logistic", "erf", "erfc")
+        for name in ("exp", "expm1", "log", "log1p", "tanh", "logistic", "erf", "erfc", "erf_inv")
     },
 }
 _ANY: dict[str, Callable[..., Value]] = {
@@ -54,6 +52,9 @@ _ANY: dict[str, Callable[..., Value]] = {
     "xor": Value.__xor__,
     "not": lambda x: x ^ -1,
     "select": lambda condition, a, b: condition.function.select(condition, a, b),
+    "threefry": lambda *operands: Value.__xor__(*threefry(*operands)),
+    "threefry_first": lambda *operands: threefry(*operands)[0],
+    "threefry_second": lambda *operands: threefry(*operands)[1],
 }
 _SHIFTS = {"shift_left": "shl", "shift_right_logical": "lshr", "shift_right_arithmetic": "ashr"}
 
@@ -73,16 +74,6 @@ def apply(name: str, operands: Sequence[Value], source: DType, result: DType) ->
     if name in ("eq", "ne"):
         return f.compare({"eq": "oeq", "ne": "une"}[name] if sign == "o" else name, *operands)
     return _FLOAT[name](*operands) if sign == "o" else _integer(f, name, sign, *operands)
-
-
-def identity(name: str, dtype: DType) -> float:
-    """The number that a reduction by `name` starts from."""
-    if name not in ("max", "min"):
-        return {"add": 0, "or": 0, "mul": 1, "and": -1}[name]
-    if dtype.kind in "iu":
-        return np.iinfo(dtype).min if name == "max" else np.iinfo(dtype).max
-    lowest, highest = (-math.inf, math.inf) if dtype.kind == "f" else (0, 1)
-    return lowest if name == "max" else highest
 
 
 def _integer(f: Function, name: str, sign: str, a: Value, b: Value | None = None) -> Value:

@@ -9,7 +9,6 @@ from hasten.compiler.graph import (
     Iota,
     Map,
     Node,
-    RandomBits,
     Reshape,
     Store,
     View,
@@ -20,7 +19,6 @@ from hasten.engines.cpu.emit.arithmetic import apply
 from hasten.engines.cpu.emit.function import Value
 from hasten.engines.cpu.emit.index import Index, Variable
 from hasten.engines.cpu.emit.kernel import Kernel, element_of
-from hasten.engines.cpu.emit.threefry import random_bits
 
 
 class Evaluator:
@@ -78,9 +76,6 @@ class Evaluator:
                 return kernel.constant(constant_value(node).item(), element_of(node.dtype))
             case Iota():
                 return kernel.cast("trunc", kernel.number(index), "i32")
-            case RandomBits():
-                first, second = (self.at(half, Index()) for half in node.inputs)
-                return random_bits(first, second, kernel.cast("trunc", kernel.number(index), "i32"))
             case Gather():
                 source = addressing.through_axes(node, index, self.shifts(node, index))
                 return self.at(source.node, source.index)

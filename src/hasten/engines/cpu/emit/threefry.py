@@ -6,8 +6,8 @@ _ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
 _PARITY = 0x1BD11BDA
 
 
-def random_bits(first_key: Value, second_key: Value, counter: Value) -> Value:
-    """The 32 bits that JAX draws for the element whose number is `counter`."""
+def threefry(first_key: Value, second_key: Value, counter: Value) -> tuple[Value, Value]:
+    """The two words that a counter below 2**32 is enciphered to."""
     keys = (first_key, second_key, first_key ^ second_key ^ _PARITY)
     low, high = keys[0], counter + keys[1]
     for block in range(1, 6):
@@ -16,4 +16,4 @@ def random_bits(first_key: Value, second_key: Value, counter: Value) -> Value:
             high = counter.function.intrinsic("fshl", high, high, rotation) ^ low
         low += keys[block % 3]
         high += keys[(block + 1) % 3] + block
-    return low ^ high
+    return low, high

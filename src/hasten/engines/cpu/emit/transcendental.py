@@ -2,7 +2,8 @@
 
 import functools
 import math
-from collections.abc import Sequence
+import statistics
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -93,6 +94,11 @@ def log1p(x: Value) -> Value:
     return f.select(f.compare("oeq", kept, 0), x, result)
 
 
+def _fitted(function: Callable[[float], float], low: float, high: float) -> list[float]:
+    fit = np.polynomial.Chebyshev.interpolate(np.vectorize(function), 10, domain=[low, high])
+    return list(map(float, fit.convert(kind=np.polynomial.Polynomial).coef))
+
+
 @functools.cache
 def _erfc_series() -> list[float]:
     """`erfc(x) exp(x^2) (x + 2)` as a polynomial in `(x - 2) / (x + 2)`."""
@@ -102,8 +108,7 @@ def _erfc_series() -> list[float]:
         x = 2 * (1 + t) / (1 - t)
         return math.erfc(x) * math.exp(x * x) * (x + 2)
 
-    fit = np.polynomial.Chebyshev.interpolate(np.vectorize(scaled), 10, domain=[-1, end])
-    return list(map(float, fit.convert(kind=np.polynomial.Polynomial).coef))
+    return _fitted(scaled, -1, end)
 
 
 def erfc(x: Value) -> Value:
@@ -121,3 +126,24 @@ def erf(x: Value) -> Value:
     ]
     is_small = f.compare("olt", f.intrinsic("fabs", x), 0.7)
     return f.select(is_small, x * _polynomial(x * x, series), 1 - erfc(x))
+
+
+@functools.cache
+def _erf_inv_series() -> tuple[list[float], list[float]]:
+    """`erf_inv(x) / x`, with `w = -log(1 - x^2)`: in `w - 2.5` up to 5, then in `sqrt(w) - 3`."""
+
+    def ratio(w: float) -> float:
+        x = math.sqrt(-math.expm1(-w))
+        return -statistics.NormalDist().inv_cdf((1 - x) / 2) / math.sqrt(2) / x
+
+    middle = _fitted(lambda t: ratio(t + 2.5), -2.5, 2.5)
+    return middle, _fitted(lambda t: ratio((t + 3) ** 2), math.sqrt(5) - 3, 1)
+
+
+def erf_inv(x: Value) -> Value:
+    """In the variables of Giles, "Approximating the erfinv function" (2010)."""
+    f, (middle, tail) = x.function, _erf_inv_series()
+    w = log(f.fma(x * -1, x, 1)) * -1
+    far = _polynomial(f.intrinsic("sqrt", w) - 3, tail)
+    ratio = f.select(f.compare("olt", w, 5), _polynomial(w - 2.5, middle), far)
+    return x * f.select(f.compare("oeq", w, math.inf), math.inf, ratio)

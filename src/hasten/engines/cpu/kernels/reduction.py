@@ -3,10 +3,10 @@
 import itertools
 import math
 
-from hasten.compiler.graph import Node, Reduce
+from hasten.compiler.graph import Node, Reduce, identity
 from hasten.compiler.passes.fusion import Group
 from hasten.engines.cpu.emit.addressing import best_sweep
-from hasten.engines.cpu.emit.arithmetic import apply, identity
+from hasten.engines.cpu.emit.arithmetic import apply
 from hasten.engines.cpu.emit.evaluator import Evaluator
 from hasten.engines.cpu.emit.function import Cell, Value
 from hasten.engines.cpu.emit.index import Index, anywhere, ravel, unravel

@@ -22,7 +22,7 @@ class PartialContraction(Contraction):
 
 
 class Matrices:
-    """Groups the axes as `batch`, `row`, `column` and `term`. The result ends with a column axis."""
+    """Groups axes as `batch`, `row`, `column` and `term`. The result ends with a column axis."""
 
     def __init__(self, node: Node) -> None:
         op = node.op

@@ -65,8 +65,8 @@ class Left:
         """Of one term of each row of the tile that starts `first` rows into the block."""
         kernel, count = self.kernel, self.layout.tile.rows
         if self.layout.left is not Feed.IN_PLACE:
-            start = self._in_copy(first, term.local)
-            return [kernel.offset(start, row * self.strides[0]) for row in range(count)]
+            top = self._in_copy(first, term.local)
+            return [kernel.offset(top, row * self.strides[0]) for row in range(count)]
         extent, start = self.rows.extent, self.rows.start + first
         if extent % count == self.layout.rows.size % count == 0:
             rows = [variable(start, extent - count + 1) + row for row in range(count)]

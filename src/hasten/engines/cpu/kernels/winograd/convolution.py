@@ -1,17 +1,17 @@
 """The kernels of a convolution: of the forward pass, or of the input's gradient."""
 
+import os
+
 from hasten.compiler.graph import Node
 from hasten.compiler.passes.fusion import Group
 from hasten.engines.cpu.emit.evaluator import Evaluator
-from hasten.engines.cpu.emit.index import ravel, variable
-from hasten.engines.cpu.emit.kernel import Kernel, Launch, round_up
+from hasten.engines.cpu.emit.index import ravel
+from hasten.engines.cpu.emit.kernel import Kernel, Launch
 from hasten.engines.cpu.emit.spans import Place, Span, even_share, split_task
 from hasten.engines.cpu.kernels.tile import Sums
 from hasten.engines.cpu.kernels.winograd.ops import Tiling, WinogradConvolution, WinogradFilter
 from hasten.engines.cpu.kernels.winograd.patches import Patches, Planes, corner
 from hasten.engines.cpu.kernels.winograd.transforms import from_points, to_points
-
-import os
 
 
 def knob(name, default):
@@ -98,8 +98,8 @@ def _finish_tile(group: Group, tiling: Tiling, products: Planes, tile: Place, pa
     results = Planes.allocate(kernel, height, width, panel.most)
     for place in panel.vectors():
         values = products.gather(tiling.points, tile.local, place.local)
-        for i, row in enumerate(from_points([each.result for each in tiling.transforms], values)):
-            for j, value in enumerate(row):
+        for i, line in enumerate(from_points([each.result for each in tiling.transforms], values)):
+            for j, value in enumerate(line):
                 kernel.store(results.at(i, j, place.local), value)
 
     sample, *starts = corner(tiling, tile.index)

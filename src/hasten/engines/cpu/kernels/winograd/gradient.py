@@ -5,10 +5,10 @@ from hasten.engines.cpu.emit.index import Index, ravel, variable
 from hasten.engines.cpu.emit.kernel import Kernel, Launch, round_up
 from hasten.engines.cpu.emit.spans import Span, split_task
 from hasten.engines.cpu.kernels.tile import Sums, Tile
+from hasten.engines.cpu.kernels.winograd.convolution import knob
 from hasten.engines.cpu.kernels.winograd.ops import WinogradGradient
 from hasten.engines.cpu.kernels.winograd.patches import Patches, Planes
 from hasten.engines.cpu.kernels.winograd.transforms import from_points
-from hasten.engines.cpu.kernels.winograd.convolution import knob
 
 
 def filter_gradient(kernel: Kernel, node: Node) -> Launch:

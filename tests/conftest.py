@@ -1,0 +1,32 @@
+import os
+import shutil
+import tempfile
+
+import pytest
+
+# Set before any framework is imported. Child processes inherit all of it.
+HOME = tempfile.mkdtemp(prefix="hasten-tests-")
+os.environ.update(
+    TPU_SKIP_MDS_QUERY="1",
+    NO_GCE_CHECK="true",
+    JAX_PLATFORMS="cpu",
+    KERAS_BACKEND="jax",
+    KERAS_HOME=f"{HOME}/keras",
+    HASTEN_CACHE_DIR=f"{HOME}/cache",
+    TF_CPP_MIN_LOG_LEVEL="3",
+)
+for name in ("HASTEN_DEVICE", "HASTEN_ISA", "DATA"):
+    os.environ.pop(name, None)
+
+
+def pytest_unconfigure():
+    shutil.rmtree(HOME, ignore_errors=True)
+
+
+@pytest.fixture(params=["avx512", "avx2"])
+def isa(request):
+    from hasten.engines.cpu.native import instruction_sets
+
+    if request.param not in instruction_sets():
+        pytest.skip(f"this processor has no {request.param}")
+    return request.param

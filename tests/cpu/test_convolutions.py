@@ -1,0 +1,160 @@
+from dataclasses import dataclass
+
+import jax
+import numpy as np
+import pytest
+from support.engine import compiled, fenced, normal
+from support.tolerances import assert_within
+
+
+@dataclass
+class Case:
+    image: tuple
+    taps: tuple
+    filters: int
+    padding: tuple = ()
+    stride: tuple = ()
+    dilation: tuple = ()
+    spread: tuple = ()  # Zeros between the inputs: a transposed convolution.
+    groups: int = 1
+
+    def __post_init__(self):
+        self.padding = self.padding or ((0, 0),) * len(self.taps)
+        for name in ("stride", "dilation", "spread"):
+            setattr(self, name, getattr(self, name) or (1,) * len(self.taps))
+
+    def convolve(self, image, kernel):
+        space = "XYZ"[: len(self.taps)]
+        return jax.lax.conv_general_dilated(
+            image,
+            kernel,
+            self.stride,
+            self.padding,
+            self.spread,
+            self.dilation,
+            (f"N{space}C", f"{space}IO", f"N{space}C"),
+            self.groups,
+        )
+
+    def all_passes(self, image, kernel, gradient):
+        result, backward = jax.vjp(self.convolve, image, kernel)
+        return result, *backward(gradient)
+
+    def arguments(self):
+        kernel = (*self.taps, self.image[-1] // self.groups, self.filters)
+        image, kernel = normal(0, self.image, kernel)
+        # A mean of zero would hide errors that cancel, and ReLU's results have none.
+        return np.abs(image), kernel, *normal(1, jax.eval_shape(self.convolve, image, kernel).shape)
+
+    def in_float64(self, image, kernel, gradient):
+        image, kernel, gradient = (each.astype(float) for each in (image, kernel, gradient))
+        axes = list(zip(self.image[1:-1], self.padding, self.spread, strict=True))
+        extents = [before + (n - 1) * spread + 1 + after for n, (before, after), spread in axes]
+        inside = (..., *(slice(p[0], p[0] + (n - 1) * s + 1, s) for n, p, s in axes), slice(None))
+        padded = np.zeros((len(image), *extents, image.shape[-1]))
+        padded[inside] = image
+        result, of_padded, of_kernel = (np.zeros(a.shape) for a in (gradient, padded, kernel))
+        depth, share = kernel.shape[-2], self.filters // self.groups
+        for *tap, group in np.ndindex(*self.taps, self.groups):
+            steps = zip(tap, self.dilation, self.stride, gradient.shape[1:-1], strict=True)
+            window = [slice(t * d, t * d + (count - 1) * s + 1, s) for t, d, s, count in steps]
+            window = (..., *window, slice(group * depth, (group + 1) * depth))
+            filters = (..., slice(group * share, (group + 1) * share))
+            weights = kernel[*tap][filters]
+            result[filters] += padded[window] @ weights
+            of_padded[window] += gradient[filters] @ weights.T
+            of_kernel[*tap][filters] = padded[window].reshape(-1, depth).T @ gradient[
+                filters
+            ].reshape(-1, share)
+        return result, of_padded[inside], of_kernel
+
+    def check(self, isa, threads=2, expect=None):
+        arguments = self.arguments()
+        actual = fenced(self.all_passes, *arguments, isa=isa, threads=threads, expect=expect)
+        for ours, exact in zip(actual, self.in_float64(*arguments), strict=True):
+            assert_within("winograd", ours, exact)
+
+
+SAME = ((1, 1), (1, 1))
+WINOGRAD = [
+    Case((9, 13, 15, 33), (3, 3), 47),
+    Case((7, 17, 9, 24), (3, 3), 70, SAME),
+    Case((5, 18, 18, 200), (3, 3), 113, ((2, 0), (0, 1))),
+    Case((301, 2, 2, 64), (3, 3), 64, SAME),
+]
+
+
+@pytest.mark.parametrize("case", WINOGRAD, ids=repr)
+def test_winograd_matches_float64_in_all_three_passes(case, isa):
+    case.check(isa, expect="winograd")
+
+
+def test_a_plain_3x3_convolution_leaves_no_pass_to_the_direct_kernel():
+    case = WINOGRAD[0]
+    program, *_ = compiled(case.all_passes, *case.arguments())
+    kinds = [program.kernels[call[0]].rpartition("_")[0] for call in program.calls]
+    assert kinds.count("winograd_convolution") == 2
+    assert kinds.count("winograd_gradient") == 1
+    assert "contraction" not in kinds
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        Case((3, 11, 12, 1), (3, 3), 32),
+        Case((3, 23, 21, 3), (7, 7), 19, ((3, 3), (2, 3)), stride=(2, 2)),
+        Case((9, 16, 16, 48), (3, 3), 40, ((0, 1), (0, 1)), stride=(2, 2)),
+        Case((11, 15, 17, 64), (3, 3), 64, SAME, stride=(2, 2)),
+        Case((6, 14, 14, 32), (5, 5), 48, ((2, 2), (2, 2))),
+        Case((2, 9, 9, 17), (1, 1), 1),
+        Case((2, 9, 9, 35), (1, 1), 21, stride=(2, 2)),
+        Case((1, 1, 1, 1), (1, 1), 1),
+        Case((2, 12, 13, 5), (3, 2), 7, SAME, dilation=(2, 3)),
+        Case((2, 5, 6, 18), (4, 3), 9, ((2, 2), (2, 1)), spread=(2, 2)),
+        Case((3, 10, 11, 20), (3, 3), 20, SAME, groups=20),
+        Case((3, 10, 11, 6), (5, 5), 12, SAME, stride=(2, 2), groups=6),
+        Case((3, 7, 8, 24), (3, 3), 36, SAME, groups=3),
+        Case((13, 101, 72), (3,), 80, ((2, 0),)),
+        Case((2, 5, 6, 7, 3), (3, 2, 3), 5, ((1, 1),) * 3, stride=(1, 2, 1)),
+    ],
+    ids=repr,
+)
+def test_convolution_and_gradients_match_float64(case, isa):
+    case.check(isa)
+
+
+def random_case(random):
+    def draw(options):
+        return tuple(int(each) for each in random.choice(options, rank))
+
+    rank, groups = random.choice([1, 2, 2]), int(random.choice([1, 1, 1, 2, 5]))
+    taps, dilation = draw([1, 2, 3, 3, 4, 5]), draw([1, 1, 1, 1, 2])
+    space = [
+        (t - 1) * d + 1 + int(random.integers(14)) for t, d in zip(taps, dilation, strict=True)
+    ]
+    channels, filters = (groups * int(n) for n in random.choice([1, 2, 3, 8, 15, 16, 33, 50], 2))
+    steps = {"stride" if random.random() < 0.75 else "spread": draw([1, 1, 2, 3])}
+    padding = tuple(zip(draw([0, 1, 2]), draw([0, 1, 3]), strict=True))
+    image = (int(random.integers(1, 12)), *space, channels)
+    return Case(image, taps, filters, padding, dilation=dilation, groups=groups, **steps)
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_random_convolutions_match_float64(seed, isa):
+    random = np.random.default_rng([seed, len(isa)])
+    random_case(random).check(isa, threads=int(random.choice([1, 2, 3, 16])))
+
+
+def test_channels_first_matches_channels_last(isa):
+    case = Case((3, 9, 10, 5), (3, 3), 18, SAME)
+    image, kernel, gradient = case.arguments()
+
+    def channels_first(image, kernel, gradient):
+        result, backward = jax.vjp(lambda x, w: jax.lax.conv(x, w, (1, 1), "SAME"), image, kernel)
+        return result, *backward(gradient)
+
+    orders = [(0, 3, 1, 2), (3, 2, 0, 1), (0, 3, 1, 2)]
+    actual = fenced(channels_first, *map(np.transpose, (image, kernel, gradient), orders), isa=isa)
+    exact = case.in_float64(image, kernel, gradient)
+    for ours, theirs, order in zip(actual, exact, (orders[0], orders[0], orders[1]), strict=True):
+        assert_within("kernel", ours, theirs.transpose(order))

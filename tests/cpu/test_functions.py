@@ -1,0 +1,121 @@
+import itertools
+import math
+
+import jax
+import numpy as np
+import pytest
+from jax import lax
+from scipy import special
+from support.engine import fenced, through_xla
+from support.tolerances import assert_within
+
+SIZES = np.concatenate([np.geomspace(1e-30, 1e30, 2001), np.linspace(0.01, 90, 4001)])
+FLOATS = np.concatenate([SIZES, -SIZES, [0, -0.0, np.inf, -np.inf, np.nan]]).astype("float32")
+SPECIAL = np.array([0, 1, -1, 0.5, -2.5, 3.5, 7, 1e10, -3e9, np.inf, -np.inf, np.nan], "float32")
+EXACT = {
+    lax.exp: np.exp,
+    lax.expm1: np.expm1,
+    lax.log: np.log,
+    lax.log1p: np.log1p,
+    lax.tanh: np.tanh,
+    lax.logistic: lambda x: 1 / (1 + np.exp(-x)),
+    lax.erf: np.vectorize(math.erf),
+    lax.sqrt: np.sqrt,
+    lax.rsqrt: lambda x: 1 / np.sqrt(x),
+    lax.sin: np.sin,
+    lax.cos: np.cos,
+}
+
+
+@pytest.mark.parametrize("function", EXACT, ids=lambda function: function.__name__)
+def test_function_matches_float64(function, isa):
+    with np.errstate(all="ignore"):
+        expected = EXACT[function](FLOATS.astype(float)).astype("float32")
+    assert_within("function", fenced(function, FLOATS, isa=isa), expected)
+
+
+def test_erfc_matches_float64(isa):
+    # Squares of these are exact. For other numbers, rounding the square costs up to 50 units.
+    x = np.concatenate([np.arange(-3000, 3000) / 256, [np.inf, -np.inf, np.nan]])
+    expected = np.vectorize(math.erfc)(x)
+    assert_within("function", fenced(lax.erfc, x.astype("float32"), isa=isa), expected)
+
+
+def assert_same_as_xla(function, *arguments, isa):
+    actual, fallbacks = through_xla(function, *arguments, isa=isa)
+    assert not fallbacks
+    for ours, theirs in zip(actual, jax.jit(function)(*arguments), strict=True):
+        assert ours.dtype == theirs.dtype
+        assert_within("function", ours, theirs)
+
+
+def pairs(values):
+    return np.array(list(itertools.product(values, values)), values.dtype).T
+
+
+COMMON = (lax.add, lax.sub, lax.mul, lax.div, lax.rem, lax.max, lax.min)
+COMPARISONS = (lax.eq, lax.ne, lax.lt, lax.le, lax.gt, lax.ge)
+
+
+def test_special_floats_give_what_xla_gives(isa):
+    unary = (
+        lax.neg,
+        lax.abs,
+        lax.sign,
+        lax.floor,
+        lax.ceil,
+        lax.round,
+        jax.numpy.round,
+        lax.is_finite,
+    )
+
+    def everything(a, b):
+        results = [function(a, b) for function in (*COMMON, *COMPARISONS, lax.pow)]
+        return [*results, *(function(a) for function in unary), a**3, a**-2, lax.clamp(-1.0, a, b)]
+
+    assert_same_as_xla(everything, *pairs(SPECIAL), isa=isa)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "int16", "int32", "uint32"])
+def test_extreme_integers_give_what_xla_gives(dtype, isa):
+    limits = np.iinfo(dtype)
+    values = np.array([0, 1, 2, 7, 8, 31, 32, 100, -1, -5, limits.min, limits.max]).astype(dtype)
+    shifts = (lax.shift_left, lax.shift_right_logical, lax.shift_right_arithmetic)
+    binary = (*COMMON, *COMPARISONS, *shifts, lax.bitwise_and, lax.bitwise_or, lax.bitwise_xor)
+
+    def everything(a, b):
+        return [*(function(a, b) for function in binary), lax.sign(a), ~a, -a, abs(a)]
+
+    assert_same_as_xla(everything, *pairs(values), isa=isa)
+
+
+def test_conversions_give_what_xla_gives(isa):
+    dtypes = ["float32", "bool", "int8", "uint8", "int32", "uint32"]
+    integers = np.array([0, 1, -1, 200, -70000, 2**31 - 1])
+    sources = [SPECIAL, *(integers.astype(dtype) for dtype in dtypes[1:])]
+    assert_same_as_xla(
+        lambda *arrays: [a.astype(d) for a in arrays for d in dtypes], *sources, isa=isa
+    )
+
+
+@pytest.mark.parametrize("shape", [(), (1,), (37,), (5, 13, 7), (300, 1001)])
+def test_random_bits_are_those_of_jax(shape, isa):
+    def draw(key):
+        return jax.random.bits(key, shape), jax.random.bernoulli(key, 0.3, shape)
+
+    assert_same_as_xla(draw, np.array([123456789, 4000000000], "uint32"), isa=isa)
+
+
+def test_keys_are_split_and_folded_as_jax_does(isa):
+    def draw(key):
+        keys = jax.random.split(key, 19)
+        folded = jax.random.fold_in(keys[3], 77)
+        return keys, folded, jax.vmap(lambda each: jax.random.bits(each, (2, 5)))(keys)
+
+    assert_same_as_xla(draw, np.array([123456789, 4000000000], "uint32"), isa=isa)
+
+
+def test_erf_inv_matches_float64(isa):
+    sizes = np.concatenate([np.geomspace(1e-20, 0.9, 999), 1 - np.geomspace(6e-8, 0.9, 999)])
+    x = np.concatenate([sizes, -sizes, [0, 1, -1, 2, np.nan]]).astype("float32")
+    assert_within("function", fenced(lax.erf_inv, x, isa=isa), special.erfinv(x.astype(float)))

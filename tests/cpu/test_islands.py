@@ -1,0 +1,52 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from support.engine import normal, through_xla
+from support.tolerances import assert_within
+
+FUNCTIONS = {
+    "sort": lambda x: jnp.sort(x * 2, 1) @ x.T + x.sum(),
+    "fft": lambda x: jnp.abs(jnp.fft.rfft(x + 1)) * 2,
+    "while": lambda x: jax.lax.while_loop(lambda y: y.sum() < 999, lambda y: y * y + 1, abs(x)) - x,
+    "cond": lambda x: jax.lax.cond(x[0, 0] > 0, jnp.sin, jnp.cos, x + 1) * x,
+    "float16": lambda x: (x * 2).astype("float16").astype("float32") + 1,
+    "pure_callback": lambda x: jax.pure_callback(np.negative, x, x + 1) * 2,
+    "shape (0, 9)": lambda x: x[:0].sum() + x,
+    "rbg": lambda x: x + jax.random.uniform(jax.random.key(1, impl="rbg"), x.shape),
+}
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_what_the_engine_lacks_runs_on_xla_and_is_named(name):
+    (x,) = normal(0, (5, 9))
+    actual, fallbacks = through_xla(FUNCTIONS[name], x)
+    assert_within("kernel", actual, FUNCTIONS[name](x))
+    assert any(name in fallback.reason for fallback in fallbacks)
+    assert not any(fallback.is_heavy for fallback in fallbacks)
+
+
+def test_an_island_with_a_product_is_heavy():
+    (x,) = normal(0, (9, 9))
+    _, fallbacks = through_xla(lambda x: jax.lax.cond(x[0, 0] > 0, lambda: x @ x, lambda: x), x)
+    assert [fallback.is_heavy for fallback in fallbacks] == [True]
+
+
+def test_side_effects_happen_once_and_in_order():
+    seen = []
+
+    def noisy(x):
+        jax.debug.callback(lambda y: seen.append(float(y)), jnp.sort(x * 2)[0], ordered=True)
+        jax.debug.callback(lambda y: seen.append(float(y)), x[0], ordered=True)
+        return x + 1
+
+    through_xla(noisy, np.array([5, 3], "float32"))
+    jax.effects_barrier()
+    assert seen == [6, 5]
+
+
+def test_outputs_may_repeat_or_be_inputs_or_constants():
+    (x,) = normal(0, (7,))
+    actual, _ = through_xla(lambda x: (x, x + 1, x + 1, jnp.ones(3), np.arange(2), 5.0), x)
+    for ours, expected in zip(actual, (x, x + 1, x + 1, np.ones(3), np.arange(2), 5), strict=True):
+        np.testing.assert_array_equal(ours, expected)

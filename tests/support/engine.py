@@ -1,0 +1,88 @@
+"""Runs JAX functions on the CPU engine, where any access outside a buffer is fatal."""
+
+import ctypes
+import dataclasses
+import mmap
+
+import jax
+import numpy as np
+
+from hasten.compiler.graph import constant_value
+from hasten.compiler.lower import lower
+from hasten.compiler.passes.regions import split_regions
+from hasten.engines import islands
+from hasten.engines.cpu import native
+from hasten.engines.cpu.engine import CpuEngine
+from hasten.engines.cpu.program import compile_graph
+
+KERNEL = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64, ctypes.c_void_p)
+LIBC = ctypes.CDLL(None)
+
+
+def normal(seed, *shapes):
+    random = np.random.default_rng(seed)
+    return [random.standard_normal(shape).astype("float32") for shape in shapes]
+
+
+def through_xla(function, *arguments, isa=None):
+    """As in a real step: inside `jax.jit`, on the engine's threads. Returns the fallbacks too."""
+    jaxpr, shapes = jax.make_jaxpr(function, return_shape=True)(*arguments)
+    prepared = CpuEngine(isa).prepare(jaxpr, {})
+    results = jax.jit(prepared.run)(*jax.tree.leaves(arguments))
+    return jax.tree.unflatten(jax.tree.structure(shapes), results), prepared.fallbacks
+
+
+def compiled(function, *arguments, isa=None, threads=2):
+    jaxpr, shapes = jax.make_jaxpr(function, return_shape=True)(*arguments)
+    graph = lower(jaxpr)
+    parts = split_regions(graph)
+    assert not islands.fallbacks(parts)
+    (region,) = parts
+    target = dataclasses.replace(CpuEngine(isa).target, threads=threads)
+    return compile_graph(region.graph, target, {}), graph, region, jax.tree.structure(shapes)
+
+
+def fenced(function, *arguments, isa=None, threads=2, expect=None):
+    """Run with no fallback, once with a forbidden page after each buffer and once with one before.
+
+    Memory starts full of NaNs, and the second run takes the tasks backwards. Both must agree.
+    """
+    program, graph, region, structure = compiled(function, *arguments, isa=isa, threads=threads)
+    assert expect is None or any(name.startswith(expect) for name in program.kernels)
+    given = dict(zip(graph.inputs, jax.tree.leaves(arguments), strict=True))
+
+    def value(node):
+        return np.asarray(given[node], node.dtype) if node in given else constant_value(node)
+
+    inputs = [value(node) for node in region.reads]
+    first, second = (_run(program, inputs, region.writes, at_end) for at_end in (True, False))
+    for one, other in zip(first, second, strict=True):
+        np.testing.assert_array_equal(one, other)
+    given.update(zip(region.writes, first, strict=True))
+    return jax.tree.unflatten(structure, [value(node) for node in graph.outputs])
+
+
+def _run(program, inputs, outputs, at_end):
+    sizes = [program.arena_bytes, *(each.nbytes for each in (*inputs, *outputs))]
+    buffers = [_between_fences(size, at_end) for size in sizes]
+    for buffer, array in zip(buffers[1:], inputs, strict=False):
+        buffer[:] = np.frombuffer(array.tobytes(), np.uint8)
+    scratch = _between_fences(program.scratch_bytes, at_end)
+    bases = np.array([buffer.ctypes.data for buffer in buffers])
+    library = native.Library(program.code, program.kernels)
+    for number, tasks, *places in program.calls:
+        kernel, table = KERNEL(library.address(program.kernels[number])), np.array(places)
+        for task in range(tasks)[:: 1 if at_end else -1]:
+            kernel(bases.ctypes.data, table.ctypes.data, task, scratch.ctypes.data)
+    pairs = zip(buffers[1 + len(inputs) :], outputs, strict=True)
+    return [buffer.copy().view(node.dtype).reshape(node.shape) for buffer, node in pairs]
+
+
+def _between_fences(size, at_end):
+    fence, inside = 256 * mmap.PAGESIZE, -(-size // mmap.PAGESIZE) * mmap.PAGESIZE
+    memory = np.frombuffer(mmap.mmap(-1, inside + 2 * fence), np.uint8)
+    for start in (0, fence + inside):
+        assert LIBC.mprotect(ctypes.c_void_p(memory.ctypes.data + start), fence, 0) == 0
+    buffer = memory[fence + (inside - size) * at_end :][:size]
+    buffer[:] = 255
+    return buffer

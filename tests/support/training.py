@@ -1,0 +1,71 @@
+"""Keras under hasten's hook, and without it, in one process."""
+
+import contextlib
+
+import keras
+import numpy as np
+
+from hasten.base.settings import Settings
+from hasten.training import hook
+from hasten.training.journal import Journal
+from support.tolerances import assert_within
+
+
+@contextlib.contextmanager
+def hastened(device="cpu", strict=True, isa=None):
+    """Yields a function that returns the records so far."""
+    owners = [next(each for each in keras.Model.__mro__ if "fit" in vars(each)), keras.Variable]
+    before = [dict(vars(owner)) for owner in owners]
+    journal = Journal()
+    hook.after_keras(keras, Settings(device, strict, isa), journal)
+    try:
+        yield lambda: [record for _, record in journal.entries()]
+    finally:
+        for owner, saved in zip(owners, before, strict=True):
+            for name, value in list(vars(owner).items()):
+                if name not in saved:
+                    delattr(owner, name)
+                elif saved[name] is not value:
+                    setattr(owner, name, saved[name])
+
+
+def stock_and_ours(script, **settings):
+    """What `script` returns on stock Keras and on the CPU engine, and the records of the latter."""
+    keras.utils.set_random_seed(0)
+    expected = script()
+    with hastened(**settings) as records:
+        keras.utils.set_random_seed(0)
+        actual = script()
+    return expected, actual, records()
+
+
+def assert_trains_alike(script, fallbacks=(), **settings):
+    expected, actual, records = stock_and_ours(script, **settings)
+    for theirs, ours in zip(keras.tree.flatten(expected), keras.tree.flatten(actual), strict=True):
+        assert_within("training", ours, theirs)
+    assert {record.engine for record in records} == {"cpu"}
+    assert {reason.split()[0] for record in records for reason in record.fallbacks} == set(
+        fallbacks
+    )
+    return records
+
+
+def small_model(optimizer=None, **options):
+    layers = keras.layers
+    model = keras.Sequential(
+        [
+            keras.Input((6, 6, 2)),
+            layers.Conv2D(5, 3, activation="tanh"),
+            layers.Flatten(),
+            layers.Dropout(0.2),
+            layers.Dense(3, activation="softmax"),
+        ]
+    )
+    loss = "sparse_categorical_crossentropy"
+    model.compile(optimizer or keras.optimizers.SGD(0.2), loss, metrics=["accuracy"], **options)
+    return model
+
+
+def small_data(count=20):
+    random = np.random.default_rng(0)
+    return random.standard_normal((count, 6, 6, 2), "float32"), random.integers(0, 3, count)
