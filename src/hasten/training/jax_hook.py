@@ -68,7 +68,7 @@ class JaxSteps(Steps):
     def __init__(self, model: Any, choice: Choice, step: Any, make: Callable[[Any], Any]) -> None:
         super().__init__(make(choice.routed(step)), choice.route, 1)
         self._model, self._choice = model, choice
-        self._make_stock = lambda: make(step)
+        self._make_stock = functools.partial(make, step)
 
     def __call__(self, *arguments: Any) -> Any:
         state, iterator = arguments

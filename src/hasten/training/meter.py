@@ -51,7 +51,7 @@ class Meter:
             self._tally = tally = Tally(self._activity, steps.route, self._precision)
             self._journal.tallies.append(tally)
         if is_timed := tally.wants_timing:
-            steps.wait_for(arguments)
+            steps.wait_for(arguments[:-1])  # The last is the iterator.
         start = time.perf_counter()
         result = steps(*arguments)
         compiling = max(0, steps.compiled_at() - start)

@@ -42,6 +42,12 @@ class Group:
     def reductions(self) -> list[Node]:
         return [node for node in self.members if isinstance(node.op, Reduce)]
 
+    @property
+    def streams(self) -> list[Node]:
+        """The arrays that are read or written only at the element being computed."""
+        read = [node for node, in_place in self.reads.items() if in_place]
+        return [node for node in (*read, *self.stored) if node.size == self.size]
+
 
 @dataclass(frozen=True)
 class Schedule:

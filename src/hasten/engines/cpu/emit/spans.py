@@ -92,6 +92,12 @@ class Block:
             for column in self.columns.vectors(unrolled):
                 yield self.join(run, column)
 
+    def at(self, local: Integer) -> Index:
+        """The position `local` into a block of one run."""
+        assert self.runs.most == 1
+        column = variable(self.columns.start + local, self.columns.extent)
+        return variable(self.runs.start, self.runs.extent) * self.columns.extent + column
+
     def join(self, run: Place, column: Place) -> Place:
         index = run.index * self.columns.extent + column.index
         return Place(index, run.local * self.columns.most + column.local, column.mask)

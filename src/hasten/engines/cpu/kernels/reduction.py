@@ -15,6 +15,8 @@ from hasten.engines.cpu.emit.spans import Blocks, Place, Span, even_share
 
 # Instructions in the body of the loop down a strip of columns.
 _MOST_STRIP_COST = 200
+# Adding a long column term by term loses ten times as much to rounding.
+_SUBTOTAL_TERMS = 64
 
 
 def reduction(kernel: Kernel, group: Group) -> Launch:
@@ -84,12 +86,20 @@ class _Reduction:
                 places: list[tuple[Place, dict[Node, Cell]]] = [
                     (block.join(run, column), self._totals()) for column in columns.vectors(True)
                 ]
-                for term in Span.whole(kernel, self.folded).each():
-                    for place, totals in places:
-                        self._accumulate(totals, place.index, term.index, place.mask)
+                for _, terms in Span.whole(kernel, self.folded).parts(_SUBTOTAL_TERMS):
+                    self._add_subtotals(places, terms)
                 for place, totals in places:
                     for node, total in totals.items():
                         kernel.write(node, place.index, total.get(), place.mask)
+
+    def _add_subtotals(self, places: list[tuple[Place, dict[Node, Cell]]], terms: Span) -> None:
+        subtotals = [self._totals() for _ in places]
+        for term in terms.each():
+            for (place, _), cells in zip(places, subtotals, strict=True):
+                self._accumulate(cells, place.index, term.index, place.mask)
+        for (_, totals), cells in zip(places, subtotals, strict=True):
+            for node, total in totals.items():
+                total.set(_combine(node, total.get(), cells[node].get()))
 
     def _totals(self) -> dict[Node, Cell]:
         totals = {}

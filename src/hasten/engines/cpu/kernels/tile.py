@@ -3,7 +3,10 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from hasten.compiler.passes.fusion import Group
+from hasten.engines.cpu.emit.evaluator import Evaluator
 from hasten.engines.cpu.emit.function import Cell, Value
+from hasten.engines.cpu.emit.index import Index
 from hasten.engines.cpu.emit.kernel import Kernel
 from hasten.engines.cpu.target import Target
 
@@ -72,3 +75,10 @@ class Sums:
         for row, cells in enumerate(self.cells):
             for vector, cell in enumerate(cells):
                 yield self.kernel.offset(base, row * stride + vector * self.tile.lanes), cell
+
+
+def finish(kernel: Kernel, group: Group, sums: Value, index: Index, mask: Value | None) -> None:
+    """Do the rest of the group's work on the vector of its product that lies at `sums`."""
+    evaluator = Evaluator(kernel, mask)
+    evaluator.known[group.members[0], index] = kernel.load(sums, kernel.lanes)
+    evaluator.write(group.stored, index)

@@ -3,17 +3,19 @@
 from collections.abc import Iterator
 
 from hasten.compiler.passes.fusion import Group
-from hasten.engines.cpu.emit.evaluator import Evaluator
-from hasten.engines.cpu.emit.index import variable
+from hasten.engines.cpu.emit.index import Index, variable
 from hasten.engines.cpu.emit.kernel import Kernel, Launch, round_up
 from hasten.engines.cpu.emit.spans import Block, Place, split_task
 from hasten.engines.cpu.kernels.contraction.layout import Feed, Layout, lay_out
 from hasten.engines.cpu.kernels.contraction.matrices import Matrices
 from hasten.engines.cpu.kernels.contraction.operands import Left, Right
-from hasten.engines.cpu.kernels.tile import Sums
+from hasten.engines.cpu.kernels.lookahead import fetch_run
+from hasten.engines.cpu.kernels.tile import Sums, finish
 
 # Runs of terms this short are written out, where a loop would cost as much as its work.
 _SHORT_RUN = 4
+# A tile of this many terms takes about as long as memory does to deliver its place in the result.
+_HIDES_A_FETCH = 32
 
 
 def contraction(kernel: Kernel, group: Group) -> Launch:
@@ -30,30 +32,37 @@ def contraction(kernel: Kernel, group: Group) -> Launch:
     sums = kernel.scratch(stride * round_up(layout.rows.size if rounds > 1 else 1, tile.rows))
     first_round = part * rounds // parts
     count = (part + 1) * rounds // parts - first_round
+
+    def in_result(row: Index, column: Index) -> Index:
+        index = matrices.index("result", batch=batch, row=row, column=column)
+        return index + variable(part, parts) * (group.size // parts)
+
     for done in kernel.loop(count):
+        is_last = kernel.compare("eq", done + 1, count)
         terms = layout.terms.at(kernel, first_round + done)
         left = Left(kernel, matrices, layout, batch, rows, terms)
         right = Right(kernel, matrices, layout, batch, columns, terms)
         for first_row, strip in rows.flat.parts(tile.rows):
             held = kernel.offset(sums, first_row * stride if rounds > 1 else 0)
             for first_column in kernel.loop(columns.columns.count, tile.width):
+                if layout.terms.size >= _HIDES_A_FETCH:
+                    with kernel.only_if(is_last):
+                        for row in strip.each():
+                            corner = in_result(row.index, columns.at(first_column))
+                            fetch_run(kernel, group.streams, corner, tile.width)
                 totals = Sums(kernel, tile)
                 for term in _each_term(layout, terms):
                     totals.add(left.addresses(first_row, term), right.address(first_column, term))
                 adds = kernel.compare("ne", done, 0) if rounds > 1 else None
                 totals.store(kernel.offset(held, first_column), stride, adds)
 
-            with kernel.only_if(kernel.compare("eq", done + 1, count)):
+            with kernel.only_if(is_last):
                 for row in strip.each():
                     for column in columns.vectors():
-                        index = matrices.index(
-                            "result", batch=batch, row=row.index, column=column.index
-                        )
-                        index += variable(part, parts) * (group.size // parts)
                         address = kernel.offsets(held, row.local * stride, column.local)
-                        evaluator = Evaluator(kernel, column.mask)
-                        evaluator.known[matrices.result, index] = kernel.load(address, kernel.lanes)
-                        evaluator.write(group.stored, index)
+                        finish(
+                            kernel, group, address, in_result(row.index, column.index), column.mask
+                        )
     return kernel.launch("contraction", grid[0] * grid[1] * grid[2] * grid[3])
 
 

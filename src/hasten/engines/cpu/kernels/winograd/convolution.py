@@ -1,21 +1,21 @@
 """The kernels of a convolution: of the forward pass, or of the input's gradient."""
 
-import os
-
-from hasten.compiler.graph import Node
+from hasten.compiler.graph import Node, behind_reshapes
 from hasten.compiler.passes.fusion import Group
 from hasten.engines.cpu.emit.evaluator import Evaluator
 from hasten.engines.cpu.emit.index import ravel
 from hasten.engines.cpu.emit.kernel import Kernel, Launch
 from hasten.engines.cpu.emit.spans import Place, Span, even_share, split_task
-from hasten.engines.cpu.kernels.tile import Sums
+from hasten.engines.cpu.kernels.lookahead import Lookahead
+from hasten.engines.cpu.kernels.tile import Sums, finish
 from hasten.engines.cpu.kernels.winograd.ops import Tiling, WinogradConvolution, WinogradFilter
 from hasten.engines.cpu.kernels.winograd.patches import Patches, Planes, corner
 from hasten.engines.cpu.kernels.winograd.transforms import from_points, to_points
 
-
-def knob(name, default):
-    return type(default)(os.environ.get(name, default))
+# The tiles in a block: where the filters fit in the second-level cache, and where they do not.
+_MOST_TILES = 24
+_TILES_FOR_LARGE_FILTERS = 48
+_SHARE_OF_CACHE = 0.6
 
 
 def transform_filters(kernel: Kernel, node: Node) -> Launch:
@@ -66,10 +66,16 @@ def convolve(kernel: Kernel, group: Group) -> Launch:
     channels = Span.whole(kernel, tiling.channels)
     matrices = [each.image for each in tiling.transforms]
     Patches(tiling, image, tiling.before, matrices, channels).transform(tiles, patches)
-    for _, panel in filters.parts(tile.width):
+    strips, panels = -(-block // tile.rows), -(-filters.most // tile.width)
+    ahead = Lookahead(kernel, tiling.tiles, block, panels * tiling.points * strips)
+    for first_filter, panel in filters.parts(tile.width):
         for point in kernel.loop(tiling.points):
             start = (panel.start * tiling.points + point * tile.width) * tiling.channels
             for first in kernel.loop(tiles.count, tile.rows):
+                step = (first_filter // tile.width * tiling.points + point) * strips
+                step += first // tile.rows
+                ahead.fetch([behind_reshapes(image)], tiles.start + block + tiling.reach, step)
+                ahead.fetch(group.streams, tiles.start + tiling.grid[2], step)
                 sums = Sums(kernel, tile)
                 for channel in kernel.loop(tiling.channels):
                     left = patches.at(point, first, channel)
@@ -88,8 +94,8 @@ def convolve(kernel: Kernel, group: Group) -> Launch:
 def _tiles_in_block(kernel: Kernel, tiling: Tiling, weights: Node, rows: int) -> int:
     """As many as stay in the cache beside the filters, or enough to be worth fetching them."""
     each = 4 * tiling.points * (tiling.channels + weights.shape[-1])
-    room = kernel.target.l2_bytes * knob("ROOM", 0.6) - weights.nbytes
-    most = min(max(room // each, 2 * rows), knob("MOST", 32)) if room > 0 else knob("BIG", 48)
+    room = kernel.target.l2_bytes * _SHARE_OF_CACHE - weights.nbytes
+    most = min(max(room // each, 2 * rows), _MOST_TILES) if room > 0 else _TILES_FOR_LARGE_FILTERS
     return even_share(tiling.tiles, int(most), rows)
 
 
@@ -110,9 +116,7 @@ def _finish_tile(group: Group, tiling: Tiling, products: Planes, tile: Place, pa
     shape = (tiling.batch, *tiling.size, tiling.filters)
     for row in rows.each():
         for column in columns.each():
-            for place in panel.vectors(unrolled=knob("UN", 1) and panel.most == panel.count):
+            for place in panel.vectors():
                 index = ravel([sample, row.index, column.index, place.index], shape)
-                evaluator = Evaluator(kernel, place.mask)
                 address = results.at(row.local, column.local, place.local)
-                evaluator.known[group.members[0], index] = kernel.load(address, kernel.lanes)
-                evaluator.write(group.stored, index)
+                finish(kernel, group, address, index, place.mask)

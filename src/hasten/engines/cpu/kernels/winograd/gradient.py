@@ -1,14 +1,16 @@
 """The kernel of a filter's gradient. A task sums a part of the tiles, for a block of the filter."""
 
-from hasten.compiler.graph import Node
+from hasten.compiler.graph import Node, behind_reshapes
 from hasten.engines.cpu.emit.index import Index, ravel, variable
 from hasten.engines.cpu.emit.kernel import Kernel, Launch, round_up
 from hasten.engines.cpu.emit.spans import Span, split_task
+from hasten.engines.cpu.kernels.lookahead import Lookahead
 from hasten.engines.cpu.kernels.tile import Sums, Tile
-from hasten.engines.cpu.kernels.winograd.convolution import knob
 from hasten.engines.cpu.kernels.winograd.ops import WinogradGradient
 from hasten.engines.cpu.kernels.winograd.patches import Patches, Planes
 from hasten.engines.cpu.kernels.winograd.transforms import from_points
+
+_TILES_IN_BLOCK = 24
 
 
 def filter_gradient(kernel: Kernel, node: Node) -> Launch:
@@ -24,19 +26,24 @@ def filter_gradient(kernel: Kernel, node: Node) -> Launch:
 
     tile = Tile.covering(kernel.target, channels.most, filters.most)
     height, width = round_up(channels.most, tile.rows), round_up(filters.most, tile.width)
-    block = knob("GB", 32)
+    block = _TILES_IN_BLOCK
     left = Planes.allocate(kernel, tiling.points, block, height)
     right = Planes.allocate(kernel, tiling.points, block, width)
     totals = Planes.allocate(kernel, tiling.points, height, width)
     image, gradient = node.inputs
     pixels = Patches(tiling, image, tiling.before, [t.image for t in tiling.transforms], channels)
     gradients = Patches(tiling, gradient, (0, 0), [t.result for t in tiling.transforms], filters)
+    strips, panels = height // tile.rows, width // tile.width
+    ahead = Lookahead(kernel, tiling.tiles, block, tiling.points * panels * strips)
     for done, tiles in own.parts(block):
         pixels.transform(tiles, left)
         gradients.transform(tiles, right)
         for point in kernel.loop(tiling.points):
             for column in kernel.loop(filters.count, tile.width):
                 for row in kernel.loop(channels.count, tile.rows):
+                    step = (point * panels + column // tile.width) * strips + row // tile.rows
+                    following = tiles.start + block + tiling.reach
+                    ahead.fetch(map(behind_reshapes, node.inputs), following, step)
                     sums = Sums(kernel, tile)
                     for term in kernel.loop(tiles.count):
                         start = left.at(point, term, row)

@@ -55,6 +55,11 @@ class Tiling:
         return math.prod(self.grid)
 
     @property
+    def reach(self) -> int:
+        """How far into the image a patch reaches, in tiles of row-major order."""
+        return -(-self.grid[2] * self.patch[0] // self.tile[0])
+
+    @property
     def points(self) -> int:
         return math.prod(self.patch)
 
