@@ -3,6 +3,7 @@ import shutil
 import tempfile
 
 import pytest
+from support.commands import Folder
 
 # Set before any framework is imported. Child processes inherit all of it.
 HOME = tempfile.mkdtemp(prefix="hasten-tests-")
@@ -30,3 +31,8 @@ def isa(request):
     if request.param not in instruction_sets():
         pytest.skip(f"this processor has no {request.param}")
     return request.param
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return Folder(tmp_path)

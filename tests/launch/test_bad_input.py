@@ -1,0 +1,45 @@
+import pytest
+from support.commands import HASTEN
+
+MISTAKES = {
+    "no such file or directory": ["missing.py"],
+    "holds no __main__.py": ["."],
+    "no such module": ["-m", "missing.tool"],
+    "Name a script": [],
+    "Use auto, cpu or xla": ["--device", "gpu9", "train.py"],
+    "its folder does not exist": ["--report", "missing/report.json", "train.py"],
+    "it is a folder": ["--report", ".", "train.py"],
+    "not a directory": ["--report", "train.py/report.json", "train.py"],
+    "would overwrite": ["--report", "train.py", "train.py"],
+    "--fast": ["--fast", "train.py"],
+    "two\\nlines": ["two\nlines.py"],
+}
+
+
+def assert_refused(done, words):
+    assert (done.returncode, done.stdout) == (2, "")
+    (line,) = done.stderr.splitlines()
+    assert line.startswith("hasten: ")
+    assert words in line
+
+
+@pytest.mark.parametrize("words", MISTAKES)
+def test_a_mistake_gets_one_line_before_the_script_starts(words, folder):
+    folder.write("train.py", "print('started')")
+    assert_refused(folder.hasten(*MISTAKES[words]), words)
+    assert [path.read_text() for path in folder.path.iterdir()] == ["print('started')"]
+
+
+@pytest.mark.parametrize("variable", ["HASTEN_DEVICE", "HASTEN_ISA"])
+def test_a_mistake_in_the_environment_names_the_variable(variable, folder):
+    folder.write("train.py", "print('started')")
+    assert_refused(folder.hasten("train.py", **{variable: "sse"}), f"{variable} is 'sse'")
+
+
+@pytest.mark.parametrize("command", [["--help"], ["run", "--help"]])
+def test_help_imports_no_framework(command, folder):
+    done = folder.run(HASTEN, *command, PYTHONPROFILEIMPORTTIME=1)
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert done.stdout.startswith("usage: hasten")
+    assert "hasten.commands.run" in imported
+    assert not imported & {"jax", "keras", "llvmlite", "numpy", "rich", "tensorflow", "torch"}
