@@ -38,6 +38,8 @@ model.compile(
     loss=keras.losses.SparseCategoricalCrossentropy(from_logits=True),
     metrics=["accuracy"],
 )
-model.fit(x_train, y_train, batch_size=128, epochs=args.epochs)
+# At a constant rate, the last epoch's accuracy wanders by a tenth of a point from run to run.
+slowing = keras.callbacks.LearningRateScheduler(lambda epoch: min(1.0, 2 - 2 * epoch / args.epochs))
+model.fit(x_train, y_train, batch_size=128, epochs=args.epochs, callbacks=[slowing])
 _, accuracy = model.evaluate(x_test, y_test, batch_size=128, verbose=0)
 print(f"Accuracy on {len(x_test):,} {name} test digits: {accuracy:.2%}")

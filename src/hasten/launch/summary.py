@@ -20,7 +20,7 @@ def summary(records: Sequence[Record]) -> list[str]:
         lines.append(f"engine {engine} on {device}, in {precision}")
         lines += [_activity(name, each) for name, each in activities.items()]
     reasons = list(dict.fromkeys(reason for record in records for reason in record.fallbacks))
-    lines += [f"fell back for {reason}" for reason in reasons[:_MOST_FALLBACKS]]
+    lines += [f"fell back: {reason}" for reason in reasons[:_MOST_FALLBACKS]]
     if len(reasons) > _MOST_FALLBACKS:
         lines.append(f"fell back for {len(reasons) - _MOST_FALLBACKS} more reasons")
     return lines

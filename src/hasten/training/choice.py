@@ -41,13 +41,13 @@ class Choice:
         self.route.engine, self.route.device = engine.name, engine.device
 
     def _leave(self, reason: str) -> None:
-        self._fall_back(f"the whole step: {reason}", is_forbidden=True)
+        self._fall_back(f"the whole step, since {reason}", is_forbidden=True)
         self._use(self._xla)
 
     def _fall_back(self, reason: str, is_forbidden: bool) -> None:
         if is_forbidden and self._settings.strict:
             raise HastenError(
-                f"--strict forbids falling back to XLA for {reason}. Leave it out to allow that."
+                f"--strict forbids falling back to XLA ({reason}). Leave it out to allow that."
             )
         self.route.note(reason)
 
