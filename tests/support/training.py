@@ -14,7 +14,11 @@ from support.tolerances import assert_within
 @contextlib.contextmanager
 def hastened(device="cpu", strict=True, isa=None):
     """Yields a function that returns the records so far."""
-    owners = [next(each for each in keras.Model.__mro__ if "fit" in vars(each)), keras.Variable]
+    owners = [
+        next(each for each in keras.Model.__mro__ if "fit" in vars(each)),
+        keras.Model,
+        keras.Variable,
+    ]
     before = [dict(vars(owner)) for owner in owners]
     journal = Journal()
     hook.after_keras(keras, Settings(device, strict, isa), journal)

@@ -2,7 +2,9 @@
 
 import atexit
 import functools
+import gc
 import os
+import sys
 from typing import Any
 
 from hasten.base.report import ReportFile
@@ -30,6 +32,7 @@ class _Process:
         self._settings, self._report = settings, report
         self._spool, self._is_child = parent or Spool.new(), parent is not None
         self._journal = Journal(on_change=self._tell_parent)
+        self._imports_keras = "keras" not in sys.modules
         around_import("keras", self._hook_keras, functools.partial(hook.before_keras, settings))
         around_import("multiprocessing.spawn", self._hook_spawning)
         if hasattr(os, "register_at_fork"):
@@ -39,6 +42,8 @@ class _Process:
     def _hook_keras(self, keras: Any) -> None:
         if hasattr(keras, "Model"):  # A script's own keras.py is none of our business.
             hook.after_keras(keras, self._settings, self._journal)
+        if self._imports_keras:
+            gc.freeze()  # Each full collection would spend a fifth of a second on the frameworks.
 
     def _hook_spawning(self, spawn: Any) -> None:
         """A spawned child unpickles this data before it imports the script."""

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from hasten.base.errors import HastenError
+from hasten.base.patching import wrap
 from hasten.base.settings import Settings
 from hasten.hardware.cpu import find_cpu
 from hasten.training.journal import Journal, Route
@@ -64,15 +65,11 @@ def _stock_device(keras: Any) -> str:
 
 
 def _wrap(owner: type, name: str, around: Callable[..., Any]) -> None:
-    original = getattr(owner, name, None)
-    if original is None:
-        return
-
-    @functools.wraps(original)
-    def method(model: Any, *arguments: Any, **options: Any) -> Any:
+    def method(original: Any, model: Any, /, *arguments: Any, **options: Any) -> Any:
         return around(model, lambda: original(model, *arguments, **options))
 
-    setattr(owner, name, method)
+    if hasattr(owner, name):
+        wrap(owner, name, method)
 
 
 def _metering(

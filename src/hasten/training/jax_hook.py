@@ -11,10 +11,11 @@ from typing import Any
 import jax
 
 from hasten.base.errors import HastenError
+from hasten.base.patching import wrap
 from hasten.base.settings import Settings
 from hasten.training.choice import Choice
 from hasten.training.meter import Steps
-from hasten.training.weights import guard_weights
+from hasten.training.weights import watch_weights
 
 # What the state holds, by its length: in `fit`, `evaluate` and `predict`.
 _STATE = {
@@ -32,17 +33,25 @@ def hook(keras: Any, trainer: Any, settings: Settings) -> str | None:
     if original is None or parameters[1:3] != ["step_function", "out_shardings"]:
         return f"the trainer of Keras {keras.__version__} is not one that this hasten knows"
 
-    @functools.wraps(original)
-    def make_function(model: Any, step_function: Any, *arguments: Any, **options: Any) -> Any:
+    def make_function(
+        _: Any, model: Any, step_function: Any, *arguments: Any, **options: Any
+    ) -> Any:
         choice = Choice(settings, _obstacle(keras, model))
         return JaxSteps(
             model, choice, step_function, lambda step: original(model, step, *arguments, **options)
         )
 
-    trainer._make_function = make_function
+    wrap(trainer, "_make_function", make_function)
     jax.monitoring.register_event_duration_secs_listener(_note_compiling)
-    guard_weights(keras)
+    watch_weights(keras)
+    if not keras.config.is_nnx_enabled():
+        wrap(keras.Model, "__setattr__", _set_attribute)
     return None
+
+
+def _set_attribute(original: Any, model: Any, name: str, value: Any) -> None:
+    """Keras searches each step's state for layers, which is a third of a small model's step."""
+    (object.__setattr__ if name == "_jax_state" else original)(model, name, value)
 
 
 def _obstacle(keras: Any, model: Any) -> str | None:
