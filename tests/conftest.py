@@ -1,5 +1,6 @@
 import os
 import shutil
+import signal
 import tempfile
 
 import pytest
@@ -18,6 +19,8 @@ os.environ.update(
 )
 for name in ("HASTEN_DEVICE", "HASTEN_ISA", "DATA"):
     os.environ.pop(name, None)
+# In a background job Ctrl-C is ignored, and children would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_unconfigure():
