@@ -17,7 +17,7 @@ os.environ.update(
     HASTEN_CACHE_DIR=f"{HOME}/cache",
     TF_CPP_MIN_LOG_LEVEL="3",
 )
-for name in ("HASTEN_DEVICE", "HASTEN_ISA", "DATA"):
+for name in ("HASTEN_DEVICE", "HASTEN_ISA", "HASTEN_ERA", "HASTEN_DATA_DIR", "DATA"):
     os.environ.pop(name, None)
 # In a background job Ctrl-C is ignored, and children would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)

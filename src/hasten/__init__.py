@@ -1,5 +1,8 @@
 """Trains an unchanged Keras script as fast as the hardware at hand allows."""
 
+import sys
+from pathlib import Path
+
 from hasten.base.errors import HastenError
 
 __all__ = ["HastenError", "install"]
@@ -13,4 +16,12 @@ def install() -> None:
     from hasten.base.settings import Settings
     from hasten.launch.process import take_part
 
-    take_part(Settings.choose())
+    file = getattr(sys.modules.get("__main__"), "__file__", None)
+    take_part(Settings.choose(), file and Path(file).absolute())
+
+
+def load_ipython_extension(shell: object) -> None:
+    """IPython calls this for `%load_ext hasten`."""
+    from hasten.launch.extension import load
+
+    load(shell)

@@ -11,6 +11,10 @@ MISTAKES = {
     "it is a folder": ["--report", ".", "train.py"],
     "not a directory": ["--report", "train.py/report.json", "train.py"],
     "would overwrite": ["--report", "train.py", "train.py"],
+    "Use jax, tensorflow or torch": ["--backend", "theano", "train.py"],
+    "needs the jax back end": ["--backend", "torch", "--device", "cpu", "train.py"],
+    "Use keras2, tf1": ["--era", "2018", "train.py"],
+    "which is not a folder": ["--data-dir", "train.py", "train.py"],
     "--fast": ["--fast", "train.py"],
     "two\\nlines": ["two\nlines.py"],
 }

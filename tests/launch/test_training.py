@@ -6,7 +6,7 @@ import re
 import signal
 
 import pytest
-from support.commands import HASTEN, REPOSITORY, TRAINING, finished, routes
+from support.commands import HASTEN, NO_TENSORFLOW, REPOSITORY, TRAINING, finished, routes
 
 ON_OUR_KERNELS = [("cpu", [])]
 
@@ -136,9 +136,7 @@ def test_install_in_a_plain_python(folder):
 def test_a_script_that_names_its_back_end_gets_it(backend, folder):
     pytest.importorskip(backend)
     naming = f"import os; os.environ['KERAS_BACKEND'] = {backend!r}"
-    folder.write(
-        "train.py", naming, TRAINING.replace('sys.modules["tensorflow"] = None', ""), "train()"
-    )
+    folder.write("train.py", naming, TRAINING.removeprefix(NO_TENSORFLOW), "train()")
     (fit,) = folder.trained("train.py").fits
     assert (fit["engine"], fit["steps"]) == (backend, 3)
     assert f"KERAS_BACKEND={backend}" in fit["fallbacks"][0]

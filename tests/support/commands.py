@@ -9,11 +9,13 @@ from pathlib import Path
 
 HASTEN = str(Path(sys.executable).with_name("hasten"))
 REPOSITORY = Path(__file__).parents[2]
+SHARED = REPOSITORY.parent / "shared"
 
-# Keras imports TensorFlow if it is there, which takes longer than any of these scripts.
-TRAINING = """
-import sys
-sys.modules["tensorflow"] = None
+# Keras imports TensorFlow if it is there, which takes longer than most of these scripts.
+NO_TENSORFLOW = '\nimport sys; sys.modules["tensorflow"] = None\n'
+TRAINING = (
+    NO_TENSORFLOW
+    + """
 import hashlib
 import keras
 import numpy as np
@@ -28,6 +30,7 @@ def train():
     model.fit(np.random.rand(48, 12, 12, 3), np.random.rand(48), 16, verbose=0)
     return hashlib.sha256(b"".join(each.tobytes() for each in model.get_weights())).hexdigest()
 """
+)
 
 
 class Folder:
@@ -39,6 +42,11 @@ class Folder:
     def write(self, name, *texts):
         (self.path / name).parent.mkdir(parents=True, exist_ok=True)
         (self.path / name).write_text("".join(map(textwrap.dedent, texts)))
+
+    def without_tensorflow(self):
+        """Variables under which it is not installed."""
+        self.write(".site/sitecustomize.py", NO_TENSORFLOW)
+        return {"PYTHONPATH": self.path / ".site"}
 
     def start(self, *command, **variables):
         env = {name: value for name, value in os.environ.items() if name != "KERAS_BACKEND"}

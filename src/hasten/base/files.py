@@ -1,18 +1,24 @@
 """Writes files so that no reader ever sees half of one."""
 
+import contextlib
 import os
+from collections.abc import Iterator
 from pathlib import Path
 
 
-def write_atomically(path: Path, content: bytes, mode: int = 0o666) -> None:
+@contextlib.contextmanager
+def replacing(path: Path, mode: int = 0o666) -> Iterator[Path]:
+    """Yields an empty file, which takes the place of `path` if all goes well."""
     draft = path.with_name(f".{os.urandom(8).hex()}.draft")
-    descriptor = os.open(
-        draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0), mode
-    )
+    draft.touch(mode, exist_ok=False)
     try:
-        with os.fdopen(descriptor, "wb") as file:
-            file.write(content)
+        yield draft
         draft.replace(path)
     except BaseException:
         draft.unlink(missing_ok=True)
         raise
+
+
+def write_atomically(path: Path, content: bytes, mode: int = 0o666) -> None:
+    with replacing(path, mode) as draft:
+        draft.write_bytes(content)

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from hasten.base.errors import HastenError
-from hasten.base.settings import DEVICES, Settings
+from hasten.base.settings import BACKENDS, DEVICES, ERAS, Settings
 
 
 def register(commands: Any) -> None:
@@ -14,13 +14,26 @@ def register(commands: Any) -> None:
         "run",
         help="run a Keras script, faster",
         description="Run a script as python would, with its Keras models on the fastest engine.",
-        usage="hasten run [--device D] [--strict] [--report FILE] (SCRIPT | -m MODULE) [ARGS ...]",
+        usage="hasten run [OPTIONS] (SCRIPT.py | NOTEBOOK.ipynb | -m MODULE) [ARGS ...]",
     )
     parser.add_argument(
         "--device",
         metavar="D",
         help=f"{', '.join(DEVICES)}: cpu is hasten's own kernels, xla is stock JAX "
         "(default: HASTEN_DEVICE, or auto)",
+    )
+    parser.add_argument(
+        "--backend",
+        metavar="B",
+        help=f"Keras's back end: {', '.join(BACKENDS)} (default: what the script needs)",
+    )
+    parser.add_argument(
+        "--era",
+        metavar="E",
+        help=f"whose defaults the script expects: {', '.join(ERAS)} (default: what it shows)",
+    )
+    parser.add_argument(
+        "--data-dir", metavar="DIR", help="serve keras.datasets and tfds from NAME.npz files here"
     )
     parser.add_argument(
         "--strict",
@@ -44,23 +57,32 @@ def prepare(args: argparse.Namespace) -> Callable[[], int]:
     from hasten.launch.process import take_part
     from hasten.launch.script import find_module, find_script
 
-    settings = Settings.choose(args.device, args.strict)
+    settings = Settings.choose(**vars(args))
+    if settings.device == "cpu" and settings.backend not in (None, "jax"):
+        raise HastenError("--device cpu needs the jax back end. Leave out --device or --backend.")
     words = [*(args.module or ()), *args.script]
     name, *arguments = words[words[:1] == ["--"] :] or [None]
     if name is None:
         raise HastenError(
             "Name a script to run, as in `hasten run train.py`, or a module after -m."
         )
-    start = (find_script if args.module is None else find_module)(name, arguments)
+    target = (find_script if args.module is None else find_module)(name, arguments)
     report = None if args.report is None else ReportFile.at(args.report)
-    if report is not None and (report.path == Path(name).resolve() or report.path.suffix == ".py"):
+    if report is not None and (
+        report.path == Path(name).resolve() or report.path.suffix in (".py", ".ipynb")
+    ):
         raise HastenError(
             f"The report would overwrite {args.report!r}. Give --report a .json file."
         )
 
     def run() -> int:
-        take_part(settings, report)
-        run_showing_failures(start)
+        take_part(settings, target.entry, report)
+        kept = [
+            f"--{key.replace('_', '-')}={getattr(args, key)}"
+            for key in ("era", "data_dir", "report")
+            if getattr(args, key)
+        ]
+        run_showing_failures(target, [*kept, *["-m"] * (args.module is not None), name, *arguments])
         return 0
 
     return run

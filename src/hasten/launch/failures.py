@@ -1,22 +1,29 @@
 """Shows a script's failure as Python would, without our frames, and our own in one line."""
 
+import os
 import re
+import shlex
 import sys
+import traceback
 from pathlib import Path
 from types import TracebackType
 from typing import Any
 
 from hasten.base.errors import HastenError, size_text
-from hasten.launch.script import Start
+from hasten.launch.script import Target
 from hasten.launch.summary import say
+from hasten.legacy import backends, packages, places
 
 _PACKAGE = Path(__file__).parents[1]
 
 
-def run_showing_failures(start: Start) -> None:
-    """The exception goes on up, so that Python picks the exit code, or the signal for Ctrl-C."""
+def run_showing_failures(target: Target, words: list[str]) -> None:
+    """The exception goes on up, so that Python picks the exit code, or the signal for Ctrl-C.
+
+    `words` are those of the command after `hasten run`, without any `--backend`.
+    """
     try:
-        start()
+        target.start()
     except SystemExit:
         raise
     except BaseException as error:
@@ -25,19 +32,39 @@ def run_showing_failures(start: Start) -> None:
 
         def show(kind: type[BaseException], value: BaseException, _: Any) -> None:
             sys.excepthook = scripts_hook
-            if message := _our_message(value):
+            if message := _about_a_tie(value, target, words) or _our_message(value):
                 say([message])
-            else:
-                _clean_causes(value, set())
-                scripts_hook(kind, value.with_traceback(frames), frames)
+                return
+            _clean_causes(value, set())
+            # The interpreter's own hook reads lines from files, and cells have none.
+            is_in_cell = places.cell_names and scripts_hook is sys.__excepthook__
+            hook = traceback.print_exception if is_in_cell else scripts_hook
+            hook(kind, value.with_traceback(frames), frames)
 
         sys.excepthook = show
         raise
 
 
+def _about_a_tie(error: BaseException, target: Target, words: list[str]) -> str | None:
+    """The script is never run again for the user: it may have done things that happen once."""
+    if (tie := backends.tie_behind(error)) is None:
+        return None
+    if not packages.is_installed(tie.backend):
+        return str(packages.missing(tie.backend, str(tie)))
+    command = shlex.join(["hasten", "run", "--backend", tie.backend, *words])
+    is_remembered = target.entry is not None and backends.remember(tie, target.entry)
+    later = " From now on hasten does that by itself." * is_remembered
+    return f"{tie}, and Keras is on {os.environ['KERAS_BACKEND']}. Run `{command}`.{later}"
+
+
 def _our_message(error: BaseException) -> str | None:
-    if isinstance(error, HastenError):
-        return str(error)
+    # Keras wraps an error in a layer in others of its own.
+    if ours := [each for each in backends.causes(error) if isinstance(each, HastenError)]:
+        return str(ours[-1])
+    if isinstance(error, ModuleNotFoundError) and error.name in ("tensorflow", "torch"):
+        return str(
+            packages.missing(error.name, f"{places.in_traceback(error)} imports {error.name}")
+        )
     wanted = re.search(
         r"RESOURCE_EXHAUSTED: Out of memory (?:\w+ )*?(\d+) bytes", str(error.args[:1])
     )

@@ -8,49 +8,65 @@ import pkgutil
 import runpy
 import sys
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
 
 from hasten.base.errors import HastenError
+from hasten.launch import notebook
+from hasten.legacy.reading.sources import reader
 
-Start = Callable[[], None]
+
+@dataclass(frozen=True)
+class Target:
+    """Something to run, whose source has been read. `entry` is its first file, if it has one."""
+
+    start: Callable[[], None]
+    entry: Path | None
 
 
-def find_script(name: str, arguments: Sequence[str]) -> Start:
+def find_script(name: str, arguments: Sequence[str]) -> Target:
     """`name` is a file, a folder or zip file with a `__main__.py`, or `-` for standard input."""
-    path = Path(name).absolute()
+    path, argv = Path(name).absolute(), [name, *arguments]
     try:
         if name != "-" and (importer := pkgutil.get_importer(str(path))) is not None:
             if importer.find_spec("__main__") is None:
                 raise HastenError(
                     f"Cannot run {name!r}: it holds no __main__.py. Name a script in it."
                 )
-            return lambda: _run_module("__main__", [name, *arguments], str(path))
+            return Target(lambda: _run_module("__main__", argv, str(path)), path / "__main__.py")
         source = sys.stdin.buffer.read() if name == "-" else path.read_bytes()
     except OSError as error:
         raise HastenError(
             f"Cannot run {name!r}: {str(error.strerror).lower()}. Check the path."
         ) from None
 
-    def start() -> None:
-        file = "<stdin>" if name == "-" else str(path)
-        main = _enter(
-            [name, *arguments], "" if name == "-" else str(Path(os.path.realpath(path)).parent)
-        )
-        vars(main).update(__file__=file, __cached__=None)
-        if source.startswith(importlib.util.MAGIC_NUMBER):
-            main.__loader__ = compiled = importlib.machinery.SourcelessFileLoader("__main__", file)
-            code = compiled.get_code("__main__")
-        else:
-            main.__loader__ = importlib.machinery.SourceFileLoader("__main__", file)
-            code = compile(source, file, "exec", dont_inherit=True)
-        assert code is not None
-        exec(code, vars(main))
-
-    return start
+    if name == "-":
+        reader.search(Path.cwd())
+        reader.read_file(Path("<stdin>"), source)
+        return Target(lambda: _run_source("<stdin>", source, _enter(argv, "")), None)
+    folder = str(Path(os.path.realpath(path)).parent)
+    if path.suffix.lower() == ".ipynb":
+        reader.search(Path(folder))
+        cells = notebook.read_cells(notebook.Notebook.parse(name, source))
+        return Target(lambda: notebook.run_cells(cells, _enter(argv, folder)), path)
+    reader.read_script(path, source)
+    return Target(lambda: _run_source(str(path), source, _enter(argv, folder)), path)
 
 
-def find_module(name: str, arguments: Sequence[str]) -> Start:
+def _run_source(file: str, source: bytes, main: ModuleType) -> None:
+    vars(main).update(__file__=file, __cached__=None)
+    if source.startswith(importlib.util.MAGIC_NUMBER):
+        main.__loader__ = compiled = importlib.machinery.SourcelessFileLoader("__main__", file)
+        code = compiled.get_code("__main__")
+    else:
+        main.__loader__ = importlib.machinery.SourceFileLoader("__main__", file)
+        code = reader.translated(file) or compile(source, file, "exec", dont_inherit=True)
+    assert code is not None
+    exec(code, vars(main))
+
+
+def find_module(name: str, arguments: Sequence[str]) -> Target:
     """Checks what it can without importing any of the user's code."""
     folder, package = str(Path.cwd()), name.partition(".")[0]
     is_here = package and importlib.machinery.PathFinder.find_spec(package, [folder])
@@ -58,7 +74,8 @@ def find_module(name: str, arguments: Sequence[str]) -> Start:
         raise HastenError(
             f"Cannot run -m {name!r}: there is no such module. Check its name and this folder."
         )
-    return lambda: _run_module(name, ["-m", *arguments], folder)
+    entry = reader.read_module(Path(folder), f"{name}.__main__")
+    return Target(lambda: _run_module(name, ["-m", *arguments], folder), entry)
 
 
 def _run_module(name: str, argv: list[str], folder: str) -> None:

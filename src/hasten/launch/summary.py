@@ -10,7 +10,8 @@ from hasten.base.report import Record
 _MOST_FALLBACKS = 8
 
 
-def summary(records: Sequence[Record]) -> list[str]:
+def summary(records: Sequence[Record], tie: str | None = None) -> list[str]:
+    """`tie` is why the back end is not JAX. A loop of the script's own leaves no record of it."""
     groups: dict[tuple[str, str, str], dict[str, list[Record]]] = {}
     for record in records:
         activities = groups.setdefault((record.engine, record.device, record.precision), {})
@@ -19,7 +20,8 @@ def summary(records: Sequence[Record]) -> list[str]:
     for (engine, device, precision), activities in groups.items():
         lines.append(f"engine {engine} on {device}, in {precision}")
         lines += [_activity(name, each) for name, each in activities.items()]
-    reasons = list(dict.fromkeys(reason for record in records for reason in record.fallbacks))
+    given = (reason for record in records for reason in record.fallbacks)
+    reasons = list(dict.fromkeys(filter(None, (tie, *given))))
     lines += [f"fell back: {reason}" for reason in reasons[:_MOST_FALLBACKS]]
     if len(reasons) > _MOST_FALLBACKS:
         lines.append(f"fell back for {len(reasons) - _MOST_FALLBACKS} more reasons")

@@ -17,21 +17,19 @@ _FUNCTIONS = {"fit": "train_function", "evaluate": "test_function", "predict": "
 
 
 def before_keras(settings: Settings) -> None:
-    """Choose JAX, unless the script or the user has named a back end."""
-    if not os.environ.get("KERAS_BACKEND"):
-        os.environ["KERAS_BACKEND"] = "jax"
     if settings.device == "cpu" and "jax" in sys.modules:
         sys.modules["jax"].config.update("jax_platforms", "cpu")
     elif settings.device == "cpu":
         os.environ["JAX_PLATFORMS"] = "cpu"
 
 
-def after_keras(keras: Any, settings: Settings, journal: Journal) -> None:
+def after_keras(keras: Any, settings: Settings, journal: Journal, tie: str | None = None) -> None:
+    """`tie` is why the script cannot run on JAX, if that is known."""
     backend = keras.backend.backend()
     trainer = _trainer(keras)
-    reason: str | None = (
-        f"Keras was imported with KERAS_BACKEND={backend}, and hasten speeds up jax"
-    )
+    reason = tie
+    if not tie and backend != settings.backend:
+        reason = f"Keras was imported with KERAS_BACKEND={backend}, and hasten speeds up jax"
     if backend == "jax":
         from hasten.training import jax_hook
 

@@ -1,0 +1,49 @@
+"""`%load_ext hasten`: what `hasten run` does, in a kernel that is already running."""
+
+import ast
+import contextlib
+import sys
+from pathlib import Path
+from typing import Any
+
+from hasten.base.errors import HastenError
+from hasten.base.settings import Settings
+from hasten.launch import magics
+from hasten.launch.process import take_part
+from hasten.legacy import backends, places, setup
+from hasten.legacy.reading.sources import reader
+
+
+def load(shell: Any) -> None:
+    process = take_part(Settings.choose())
+    if places.cell_names:  # Loaded before, or in a notebook under `hasten run`.
+        return
+    reader.search(Path.cwd())
+    magics.adapt(shell)
+    parse = shell.compile.ast_parse
+
+    def read_cell(source: str, filename: str = "<unknown>", symbol: str = "exec") -> Any:
+        if symbol != "exec":
+            return parse(source, filename, symbol)
+        places.cell_names.setdefault(filename, f"cell {len(shell.user_ns['In']) - 1}")
+        tree: ast.Module = reader.read_cell(source, filename)
+        setup.after_reading()
+        return tree
+
+    def say(lines: list[str]) -> None:
+        for line in lines:
+            print(f"hasten: {line}", file=sys.stderr)
+
+    def after_cell(result: Any) -> None:
+        say(process.news())
+        error = getattr(result, "error_in_exec", None)
+        if error and not isinstance(error, HastenError) and (tie := backends.tie_behind(error)):
+            say([f"{tie}. Restart the kernel, and run `%env KERAS_BACKEND={tie.backend}` first."])
+
+    for number, source in enumerate(shell.user_ns["In"]):
+        places.cell_names[f"<cell {number}>"] = f"cell {number}"
+        with contextlib.suppress(SyntaxError):
+            read_cell(source, f"<cell {number}>")
+    shell.compile.ast_parse = read_cell
+    shell.events.register("post_run_cell", after_cell)
+    shell.set_custom_exc((HastenError,), lambda _, __, error, *___, **____: say([str(error)]))

@@ -1,0 +1,127 @@
+"""Runs a notebook's cells in order, on IPython, and stops at the first error."""
+
+import ast
+import atexit
+import json
+import linecache
+import os
+import re
+import shutil
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from types import ModuleType
+from typing import Any
+
+from hasten.base.errors import HastenError
+from hasten.launch import magics
+from hasten.legacy import places
+from hasten.legacy.reading.sources import reader
+
+_TIME = re.compile(r"\A(\s*)%%time\b.*")
+
+
+@dataclass(frozen=True)
+class Notebook:
+    name: str
+    cells: list[str]
+    is_python2: bool
+
+    @staticmethod
+    def parse(name: str, content: bytes) -> "Notebook":
+        try:
+            stored = json.loads(content)
+            cells = stored["cells"] if "cells" in stored else stored["worksheets"][0]["cells"]
+            code = [
+                "".join(c.get("source", c.get("input"))) for c in cells if c["cell_type"] == "code"
+            ]
+            kernel = stored.get("metadata", {}).get("kernelspec", {}).get("name")
+        except (ValueError, LookupError, TypeError, AttributeError) as error:
+            raise HastenError(
+                f"Cannot run {name!r}: it is not a notebook ({type(error).__name__}: {error}). "
+                "Save it again from Jupyter or Colab."
+            ) from None
+        return Notebook(name, [re.sub(r"\r\n?", "\n", cell) for cell in code], kernel == "python2")
+
+
+@dataclass(frozen=True)
+class _Cell:
+    file: str
+    tree: ast.Module | SyntaxError
+    is_timed: bool
+    shows_result: bool
+
+
+def read_cells(notebook: Notebook) -> list[_Cell]:
+    """All are read before any runs, since a late one may show the era or the back end."""
+    from IPython.core.inputtransformer2 import TransformerManager  # Imported late: it is slow.
+
+    reader.expects_python2 = notebook.is_python2
+    return list(_cells(notebook, TransformerManager()))
+
+
+def _cells(notebook: Notebook, transformer: Any) -> Iterator[_Cell]:
+    for number, text in enumerate(notebook.cells, start=1):
+        file = f"{notebook.name}, cell {number}"
+        places.cell_names[file] = file
+        linecache.cache[file] = (len(text), None, (text + "\n").splitlines(keepends=True), file)
+        body, is_timed = _TIME.subn(r"\1", text)
+        blank = body[: len(body) - len(body.lstrip())].count("\n")  # IPython drops these.
+        tree: ast.Module | SyntaxError
+        try:
+            tree = reader.read_cell("\n" * blank + transformer.transform_cell(body), file)
+        except SyntaxError as error:  # The cells before it still run, as in Jupyter.
+            error.filename, tree = file, error
+        yield _Cell(file, tree, bool(is_timed), not text.rstrip().endswith(";"))
+
+
+def run_cells(cells: list[_Cell], main: ModuleType) -> None:
+    from IPython.core.error import UsageError
+
+    _start_shell(main)
+    for cell in cells:
+        if isinstance(cell.tree, SyntaxError):
+            raise cell.tree.with_traceback(None) from None
+        start = time.perf_counter()
+        try:
+            _run(cell, cell.tree, vars(main))
+        except UsageError as error:
+            raise HastenError(f"{places.in_traceback(error)}: {error}") from None
+        if cell.is_timed:
+            print(f"Wall time: {time.perf_counter() - start:.3g} s")
+
+
+def _run(cell: _Cell, tree: ast.Module, namespace: dict[str, Any]) -> None:
+    statements, last = tree.body, None
+    if cell.shows_result and statements and isinstance(final := statements[-1], ast.Expr):
+        statements, last = statements[:-1], ast.Expression(final.value)
+    exec(compile(ast.Module(statements, []), cell.file, "exec", dont_inherit=True), namespace)
+    result = last and eval(compile(last, cell.file, "eval", dont_inherit=True), namespace)
+    if result is not None:
+        print(repr(result))
+
+
+def _start_shell(main: ModuleType) -> None:
+    from IPython.core.interactiveshell import InteractiveShell
+    from traitlets.config import Config
+
+    profile = tempfile.mkdtemp(prefix="hasten-")
+    atexit.register(shutil.rmtree, profile, ignore_errors=True)
+    path = list(sys.path)
+    config = Config(
+        {"HistoryManager": {"enabled": False}, "InteractiveShell": {"warn_venv": False}}
+    )
+    shell: Any = InteractiveShell.instance(config=config, ipython_dir=profile, user_module=main)
+    sys.path[:] = path
+
+    def system(command: str) -> None:
+        sys.stdout.flush()
+        shell.system_raw(command)
+
+    shell.system = system
+    magics.adapt(shell)
+    # There is no page to draw on.
+    os.environ.setdefault("MPLBACKEND", "agg")
+    shell.register_magic_function(lambda line: None, "line", "matplotlib")

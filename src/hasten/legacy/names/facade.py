@@ -1,0 +1,189 @@
+"""Modules that answer to old names as well as today's. Libraries still get the real ones."""
+
+import functools
+import importlib
+import inspect
+import pkgutil
+from collections.abc import Iterator
+from types import ModuleType
+from typing import Any
+
+from hasten.legacy import packages, places
+from hasten.legacy.names import tables, twins
+from hasten.legacy.names.tables import canonical
+from hasten.legacy.reading import traits
+from hasten.legacy.record import cannot, is_old, note, script
+
+_OURS = (*tables.ALIASES, *tables.STAND_INS, *tables.WITHOUT_TENSORFLOW, *tables.GONE, *twins.TWINS)
+_KERAS_FOR_TENSORFLOW = "keras._tf_keras.keras"
+_MISSING = object()
+
+
+def _names_below(name: str) -> set[str]:
+    below = (each.removeprefix(f"{name}.") for each in _OURS if each.startswith(f"{name}."))
+    return {each.partition(".")[0] for each in below}
+
+
+class Facade(ModuleType):
+    """Its `__name__` is the full name as the script spelled it."""
+
+    # The place of the latest `import *`, which asks for old names that the script may never use.
+    _starred_at: places.Place | None = None
+
+    def __getattr__(self, attribute: str) -> Any:
+        value = resolve(f"{self.__name__}.{attribute}")
+        if value is _MISSING:
+            raise AttributeError(f"module {self.__name__!r} has no attribute {attribute!r}")
+        if (
+            text := _translation(f"{self.__name__}.{attribute}")
+        ) and places.here() != Facade._starred_at:
+            note(text)
+        return value
+
+    @property
+    def __all__(self) -> list[str]:
+        Facade._starred_at = places.here()
+        names = set(dir(self))
+        if is_old():
+            names |= _names_below(canonical(self.__name__))
+        return sorted(
+            n for n in names if n[0] != "_" and resolve(f"{self.__name__}.{n}") is not _MISSING
+        )
+
+    @property
+    def __dict__(self) -> dict[str, Any]:  # type: ignore[override]
+        return getattr(_real(self.__name__), "__dict__", {})
+
+    def __dir__(self) -> list[str]:
+        return dir(_real(self.__name__))
+
+    def __setattr__(self, attribute: str, value: Any) -> None:
+        setattr(_real(self.__name__), attribute, value)
+        resolve.cache_clear()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return resolve, (self.__name__,)
+
+
+class _Merge(Facade):
+    """`keras.layers.merge` was a module, and in Keras 1 a function too."""
+
+    def __call__(self, *arguments: Any, **options: Any) -> Any:
+        return pkgutil.resolve_name("hasten.legacy.old_keras.layers.merge")(*arguments, **options)
+
+
+@functools.cache
+def resolve(spelled: str) -> Any:
+    name = canonical(spelled)
+    if spelled.rpartition(".")[2].startswith("__") and name not in tables.WITHOUT_TENSORFLOW:
+        return _real(spelled)
+    if _is_left_as_it_is(spelled, name):
+        return _real(spelled)
+    if (ours := _stand_in(name)) is not None:
+        return pkgutil.resolve_name(ours)
+    if name in tables.GONE:
+        return _gone(name)
+    real = _real(spelled)
+    if name in twins.TWINS or (name.startswith("tensorflow.") and _is_operation(real)):
+        is_usable = real is not _MISSING and packages.is_installed("tensorflow")
+        return twins.either(name, real if is_usable else None)
+    has_two_homes = name.startswith(("tensorflow", "keras.preprocessing"))
+    if (
+        (has_two_homes and isinstance(real, ModuleType))
+        or _names_below(name)
+        or _names_below(spelled)
+    ):
+        return (_Merge if spelled.endswith("layers.merge") else Facade)(spelled)
+    return _without_a_package(name) if real is _MISSING else real
+
+
+def exists(spelled: str) -> bool:
+    return resolve(spelled) is not _MISSING
+
+
+def _is_left_as_it_is(spelled: str, name: str) -> bool:
+    """In a graph, and in a script that spells out `compat.v1`, optimizers are TensorFlow's own."""
+    is_v1 = traits.GRAPH in script.traits or ("compat.v1" in spelled and not is_old())
+    return is_v1 and name.startswith("tensorflow.train.") and name in tables.STAND_INS
+
+
+def _stand_in(name: str) -> str | None:
+    if name in tables.WITHOUT_TENSORFLOW and not packages.is_installed("tensorflow"):
+        return tables.WITHOUT_TENSORFLOW[name]
+    return tables.STAND_INS.get(name)
+
+
+def _without_a_package(name: str) -> Any:
+    root, _, rest = name.partition(".")
+    if root not in ("tensorflow", "tensorflow_datasets") or packages.is_installed(root):
+        return _MISSING
+    return rest if rest in tables.DTYPES else packages.required(root, name)
+
+
+def _is_operation(value: Any) -> bool:
+    return inspect.isfunction(value) and value.__module__.startswith("tensorflow.python.ops")
+
+
+def _gone(name: str) -> type:
+    """It can be imported, and fails only when it is called."""
+
+    def refuse(*_: Any, **__: Any) -> None:
+        raise cannot(name, tables.GONE[name])
+
+    return type(name.rpartition(".")[2], (), {"__new__": refuse})
+
+
+def _real(spelled: str) -> Any:
+    found = (_imported(name) for name in _homes(spelled))
+    return next((each for each in found if each is not _MISSING), _MISSING)
+
+
+def _homes(spelled: str) -> Iterator[str]:
+    """Where the real thing may be, best first."""
+    name = canonical(spelled)
+    root, dot, rest = name.partition(".")
+    if root == "keras":
+        if "compat.v1" in spelled and ".keras" not in spelled:
+            yield spelled
+        yield from (name, _KERAS_FOR_TENSORFLOW + dot + rest)
+    elif root == "tensorflow":
+        first_version = f"tensorflow.compat.v1{dot}{rest}"
+        if "compat.v1" in spelled or (traits.GRAPH in script.traits and "compat.v2" not in spelled):
+            yield first_version
+        yield name
+        if is_old() or rest in ("logging", "gfile"):
+            yield first_version
+    else:
+        yield name
+
+
+def _imported(name: str) -> Any:
+    root, *attributes = name.split(".")
+    if not packages.is_installed(root):
+        return _MISSING
+    value = importlib.import_module(root)
+    for attribute in attributes:
+        if hasattr(value, attribute):
+            value = getattr(value, attribute)
+        elif hasattr(value, "__path__") and packages.is_installed(f"{value.__name__}.{attribute}"):
+            value = importlib.import_module(f"{value.__name__}.{attribute}")
+        else:
+            return _MISSING
+    return value
+
+
+@functools.cache
+def _translation(spelled: str) -> str | None:
+    """What to say of a name whose last part is old. Stand-ins speak when they are called."""
+    name = canonical(spelled)
+    if isinstance(resolve(spelled), Facade) or name in tables.STAND_INS or name in tables.GONE:
+        return None
+    modern = spelled
+    for old, new in tables.SPELLINGS.items():
+        modern = new + modern.removeprefix(old) if modern.startswith(f"{old}.") else modern
+    if name != modern:
+        return f"{spelled} is {name}"
+    if name in twins.TWINS or any(_imported(each) is not _MISSING for each in (name, spelled)):
+        return None
+    home = next((each for each in _homes(spelled) if _imported(each) is not _MISSING), None)
+    return home and f"{spelled} is {home.replace(_KERAS_FOR_TENSORFLOW, 'tf.keras')}"

@@ -1,0 +1,125 @@
+"""Runs TensorFlow's functions, and the old `keras.backend`'s, on Keras's tensors."""
+
+import functools
+import inspect
+import sys
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from hasten.legacy import packages
+from hasten.legacy.names import backend_twins, tensorflow_twins
+from hasten.legacy.names.tables import GONE, STAND_INS
+from hasten.legacy.packages import keras
+from hasten.legacy.record import TieError, note
+
+TWINS: dict[str, Callable[..., Any]] = {
+    **{f"keras.backend.{name}": twin for name, twin in backend_twins.TWINS.items()},
+    **{f"tensorflow.{name}": twin for name, twin in tensorflow_twins.TWINS.items()},
+}
+_OLD_KEYWORDS = {"keep_dims": "keepdims", "reduction_indices": "axis", "dim": "axis"}
+# The rest of the old `keras.backend`, which Keras still has for TensorFlow's tensors.
+_BACKEND_REST = (
+    "conv",
+    "ctc_",
+    "depthwise_",
+    "fold",
+    "map_fn",
+    "pool",
+    "rnn",
+    "separable_",
+    "spatial_",
+)
+
+
+def _keywords(options: Iterable[tuple[Any, Any]]) -> dict[str, Any]:
+    return {
+        _OLD_KEYWORDS.get(key, key): value for key, value in options if key not in ("name", None)
+    }
+
+
+def _takes(name: str, count: int, keywords: Iterable[str | None]) -> bool:
+    try:
+        inspect.signature(TWINS[name]).bind(*range(count), **_keywords((k, 0) for k in keywords))
+    except (KeyError, TypeError):
+        return False
+    return True
+
+
+def is_lacking(name: str, count: int, keywords: Iterable[str | None]) -> bool:
+    """Whether only TensorFlow can do a call with `count` arguments and these keywords."""
+    is_tensorflows = name in TWINS or name.startswith(
+        ("tensorflow.", *(f"keras.backend.{n}" for n in _BACKEND_REST))
+    )
+    return is_tensorflows and name not in (STAND_INS | GONE) and not _takes(name, count, keywords)
+
+
+def either(name: str, original: Any) -> Callable[..., Any]:
+    """A function that calls `original` or its twin, whichever suits the tensors."""
+
+    def call(*arguments: Any, **options: Any) -> Any:
+        kinds = set(filter(None, map(_kind, _leaves([*arguments, *options.values()]))))
+        is_on_tensorflow = keras.backend.backend() == "tensorflow"
+        has_twin = _takes(name, len(arguments), options)
+        if "symbolic" in kinds and not has_twin and is_on_tensorflow:
+            return _as_layer(original, arguments, options)
+        is_ours = "symbolic" in kinds or ("keras" in kinds and not is_on_tensorflow)
+        if has_twin and not is_on_tensorflow and not kinds:
+            is_ours = _is_in_a_model()
+        if original is not None and not is_ours:
+            return original(*arguments, **options)
+        if not has_twin:
+            raise TieError.here("tensorflow", f"{name} on a model's tensors")
+        note(f"{name} runs as keras.ops")
+        arguments = tuple(map(_as_array, arguments))
+        return TWINS[name](*arguments, **_keywords((k, _as_array(v)) for k, v in options.items()))
+
+    if original is None:
+        call.__name__ = call.__qualname__ = name.rpartition(".")[2]
+    else:
+        functools.update_wrapper(call, original)
+    # The first keeps AutoGraph from rewriting this function.
+    vars(call).update(autograph_info__=None, twin_of=name)
+    return call
+
+
+def _leaves(values: Iterable[Any]) -> Iterable[Any]:
+    """One level down, and not far along: a list may be a whole data set."""
+    for value in values:
+        yield from value[:64] if isinstance(value, list | tuple) else [value]
+
+
+def _kind(value: Any) -> str | None:
+    if isinstance(value, keras.KerasTensor):
+        return "symbolic"
+    package = type(value).__module__.partition(".")[0]
+    is_traced = package == "jax" and isinstance(value, sys.modules["jax"].core.Tracer)
+    if is_traced or isinstance(value, keras.Variable) or (package == "torch" and _is_in_a_model()):
+        return "keras"
+    return "tensorflow" if package == "tensorflow" and hasattr(value, "dtype") else None
+
+
+def _is_in_a_model() -> bool:
+    scopes = ("current_call_ctx", "stateless_scope", "symbolic_scope")
+    state = keras.src.backend.common.global_state
+    return any(state.get_global_attribute(scope) is not None for scope in scopes)
+
+
+def _as_array(value: Any) -> Any:
+    if type(value) in (list, tuple):
+        return type(value)(map(_as_array, value))
+    return value.numpy() if _kind(value) == "tensorflow" else value
+
+
+def _as_layer(original: Any, arguments: Any, options: Any) -> Any:
+    """As TensorFlow 2 did with any of its functions on a symbolic tensor."""
+    leaves = keras.tree.flatten((arguments, options))
+    places = [number for number, leaf in enumerate(leaves) if _kind(leaf) == "symbolic"]
+
+    def function(tensors: list[Any]) -> Any:
+        filled = (dict(enumerate(leaves)) | dict(zip(places, tensors, strict=True))).values()
+        given, named = keras.tree.pack_sequence_as((arguments, options), list(filled))
+        return original(*given, **named)
+
+    note(f"tf's {original.__name__} is wrapped in a layer")
+    layer = packages.Lazy("hasten.legacy.old_keras.layers").Function(function)
+    return layer([leaves[number] for number in places])

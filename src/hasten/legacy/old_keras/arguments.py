@@ -1,0 +1,177 @@
+"""The old arguments of layers, losses, regularizers and constraints."""
+
+import functools
+import inspect
+from typing import Any
+
+import keras
+from keras import layers
+
+from hasten.base.patching import wrap
+from hasten.legacy import eras, places
+from hasten.legacy.eras import Meaning
+from hasten.legacy.names.tables import pairs
+from hasten.legacy.old_keras import recurrent, seeds
+from hasten.legacy.record import applies, cannot, is_old, note
+
+Options = dict[str, Any]
+# An old keyword takes the first of its successors that the class has.
+_RENAMED = pairs(
+    """
+    W_constraint=kernel_constraint|embeddings_constraint b_constraint=bias_constraint
+    W_regularizer=kernel_regularizer|embeddings_regularizer b_regularizer=bias_regularizer
+    U_regularizer=recurrent_regularizer inner_init=recurrent_initializer
+    init=kernel_initializer|embeddings_initializer|alpha_initializer beta_init=beta_initializer
+    gamma_init=gamma_initializer inner_activation=recurrent_activation dropout_W=dropout
+    dropout_U=recurrent_dropout output_dim=units nb_filter=filters filter_length=kernel_size
+    pool_length=pool_size subsample=strides subsample_length=strides stride=strides
+    atrous_rate=dilation_rate border_mode=padding dim_ordering=data_format bias=use_bias p=rate
+    sigma=stddev length=size l=l2|l1 m=max_value batch_input_shape=batch_shape
+    """
+)
+_DROPPED = frozenset({"consume_less", "dynamic", "fused", "implementation", "virtual_batch_size"})
+_DROPPED_BY = {"output_shape": "Conv", "mode": "BatchNormalization", "dropout": "Embedding"}
+_VALUES: dict[str, dict[str, str | None]] = {
+    "data_format": {"tf": "channels_last", "th": "channels_first", "default": None},
+    "reduction": {"auto": "sum_over_batch_size"},
+}
+_INITIALIZERS = {"one": "ones", "zero": "zeros"}
+_SQUARE_KERNEL = Meaning(
+    "Conv2D(n, 3, 3) is a 3x3 kernel at stride 1", eras.KERAS_2, is_drastic=True
+)
+
+
+def install() -> None:
+    modules = (layers, keras.regularizers, keras.constraints, keras.losses)
+    kinds = (layers.Layer, keras.Regularizer, keras.constraints.Constraint, keras.Loss)
+    public = [each for module in modules for each in vars(module).values() if inspect.isclass(each)]
+    for owner in {base for each in public for base in each.__mro__}:
+        if "__init__" in vars(owner) and issubclass(owner, kinds):
+            wrap(owner, "__init__", functools.partial(_construct, owner))
+
+
+def _construct(
+    owner: type, original: Any, instance: Any, /, *arguments: Any, **options: Any
+) -> None:
+    if not places.is_called_by_script():
+        return original(instance, *arguments, **options)  # type: ignore[no-any-return]
+    known = inspect.signature(original).parameters
+    arguments = _kernel_size(owner, arguments, options)
+    _rename(owner, known, options)
+    if not issubclass(owner, layers.Layer):
+        return original(instance, *arguments, **options)  # type: ignore[no-any-return]
+    _change_values(options)
+    if "Pooling" in owner.__name__ and "pool_size" in known and not arguments:
+        options.setdefault("pool_size", 2)
+    recurrent.choose_gates(known, len(arguments), options)
+    batch_shape = _input_shape(owner, options)
+    weights = None if "weights" in known else options.pop("weights", None)
+    original(instance, *map(_activation, arguments), **options)
+    if batch_shape:
+        vars(instance)["_old_batch_shape"] = batch_shape
+    if weights is not None:
+        note("weights= are set once the layer is built")
+        wrap(instance, "build", functools.partial(_build_with, instance, weights))
+    seeds.give_generator(instance)
+    return None
+
+
+def _kernel_size(owner: type, arguments: tuple[Any, ...], options: Options) -> tuple[Any, ...]:
+    """Keras 1 took a kernel's rows and columns apart, and Keras 2.2 still understood that."""
+    if "nb_row" in options and "nb_col" in options:
+        note("nb_row= and nb_col= are kernel_size=")
+        options["kernel_size"] = (options.pop("nb_row"), options.pop("nb_col"))
+    kind = owner.__name__
+    rank = 3 if "3D" in kind else 2 if "2D" in kind else 0
+    sizes = arguments[1 : rank + 1]
+    if (
+        "Conv" not in kind
+        or "Depthwise" in kind
+        or not rank
+        or [type(n) for n in sizes] != [int] * rank
+    ):
+        return arguments
+    if options.keys() & {"padding", "strides", "data_format"} or len(arguments) > rank + 1:
+        return arguments
+    if options.keys() & _RENAMED.keys() or applies(_SQUARE_KERNEL):
+        return (arguments[0], sizes)
+    return arguments
+
+
+def _rename(owner: type, known: Any, options: Options) -> None:
+    for old in options.keys() - known.keys():
+        new = next((name for name in _RENAMED.get(old, "").split("|") if name in known), None)
+        if new is not None:
+            note(f"{old}= is {new}=")
+            options[new] = options.pop(old)
+        elif old in _DROPPED or _DROPPED_BY.get(old, "?") in owner.__name__:
+            if old in ("mode", "dropout") and options[old]:
+                raise cannot(
+                    f"{owner.__name__}({old}={options[old]})",
+                    "Leave it out, or add a Dropout layer",
+                )
+            note(f"{old}= is no longer needed")
+            del options[old]
+    for key, table in _VALUES.items():
+        if isinstance(options.get(key), str) and options[key] in table:
+            note(f"{key}={options[key]!r} is {table[options[key]]!r}")
+            options[key] = table[options[key]]
+
+
+def _change_values(options: Options) -> None:
+    if "name" in options:
+        options["name"] = valid_name(options["name"])
+    if type(options.get("trainable")) is int:
+        options["trainable"] = bool(options["trainable"])
+    for key, value in options.items():
+        if key.endswith("activation"):
+            options[key] = _activation(value)
+        elif key.endswith("initializer") and isinstance(value, str):
+            options[key] = _INITIALIZERS.get(value, value)
+        elif key == "padding" and value in ("SAME", "VALID"):
+            options[key] = value.lower()
+
+
+def valid_name(name: Any) -> Any:
+    if isinstance(name, str) and "/" in name:
+        note("a / in a layer's name is _")
+        return name.replace("/", "_")
+    return name
+
+
+def _activation(value: Any) -> Any:
+    """By name where Keras has the same function, so that a saved model opens anywhere."""
+    name = getattr(value, "twin_of", "").rpartition(".")[2] if inspect.isfunction(value) else ""
+    if name not in ("gelu", "leaky_relu", "hard_sigmoid", "") and hasattr(keras.activations, name):
+        note(f"{value.twin_of} is the activation {name!r}")
+        return name
+    return recurrent.hard_sigmoid_for(value) if isinstance(value, str) else value
+
+
+def _input_shape(owner: type, options: Options) -> tuple[Any, ...] | None:
+    """Takes out of `options` the ways to give a first layer its input that Keras 3 refuses."""
+    if owner is layers.InputLayer:
+        return None
+    if "batch_input_shape" in options or "batch_size" in options:
+        note("the layer's batch shape goes to an Input")
+        shape = (options.pop("batch_size", None), *options.pop("input_shape", ()))
+        options.pop("input_length", None)
+        return tuple(options.pop("batch_input_shape", shape))
+    if issubclass(owner, layers.RNN) and options.keys() & {"input_dim", "input_length"}:
+        length = options.pop("input_length", None)
+        if "input_dim" in options:
+            options["input_shape"] = (length, options.pop("input_dim"))
+    if not is_old():
+        return None
+    if issubclass(owner, layers.Embedding) and "input_shape" not in options:
+        return (None, options.pop("input_length", None))
+    if "input_dim" in options and not issubclass(owner, layers.Embedding):
+        options["input_shape"] = (options.pop("input_dim"),)
+    return (None, *options.pop("input_shape")) if "input_shape" in options else None
+
+
+def _build_with(layer: Any, weights: Any, original: Any, *arguments: Any, **options: Any) -> None:
+    is_first = not layer.built
+    original(*arguments, **options)
+    if is_first:
+        layer.set_weights(weights)

@@ -1,0 +1,134 @@
+"""The functions of the old `keras.backend` that are about more than tensors."""
+
+import math
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import keras
+import numpy as np
+from keras.src.backend.common import global_state
+
+from hasten.legacy import places
+from hasten.legacy.old_keras import running
+from hasten.legacy.old_tensorflow import sessions
+from hasten.legacy.record import cannot, is_old, note
+
+_PHASE = "the learning phase"
+_ORDERINGS = {"tf": "channels_last", "th": "channels_first"}
+
+
+def backend() -> str:
+    """Old scripts ask in order to tell TensorFlow's conventions from Theano's."""
+    return "tensorflow" if is_old() else str(keras.backend.backend())
+
+
+def image_dim_ordering() -> str:
+    return "th" if keras.backend.image_data_format() == "channels_first" else "tf"
+
+
+def set_image_dim_ordering(dim_ordering: str) -> None:
+    note("set_image_dim_ordering is set_image_data_format")
+    keras.backend.set_image_data_format(_ORDERINGS.get(dim_ordering, dim_ordering))
+
+
+def get_session() -> Any:
+    return sessions.Session()
+
+
+def cast_to_floatx(x: Any) -> Any:
+    if isinstance(x, keras.KerasTensor) or keras.ops.is_tensor(x):
+        return keras.ops.cast(x, keras.backend.floatx())
+    return np.asarray(x, keras.backend.floatx())
+
+
+def count_params(x: Any) -> int:
+    return int(math.prod(x.shape))
+
+
+def variable(value: Any, dtype: Any = None, name: str | None = None, constraint: Any = None) -> Any:
+    note("K.variable is keras.Variable")
+    is_weight = any(
+        isinstance(frame.f_locals.get("self"), keras.layers.Layer) for frame in places.frames()
+    )
+    is_weight = is_weight or keras.backend.backend() != "jax"
+    made = keras.Variable(
+        get_value(value), dtype=dtype or keras.backend.floatx(), trainable=is_weight, name=name
+    )
+    made.constraint = constraint
+    if not is_weight:
+        running.free_variables[id(made)] = made
+    return made
+
+
+def get_value(x: Any) -> Any:
+    if isinstance(x, keras.KerasTensor):
+        raise cannot(
+            "the value of a symbolic tensor", "Make a keras.Model that ends in it, and call predict"
+        )
+    running.sync()
+    return (x.numpy() if isinstance(x, keras.Variable) else keras.ops.convert_to_numpy(x))[()]
+
+
+eval = get_value
+
+
+def set_value(x: Any, value: Any) -> None:
+    note("K.set_value is assign")
+    running.sync()
+    x.assign(np.asarray(value, keras.backend.standardize_dtype(x.dtype)))
+
+
+def batch_get_value(tensors: Iterable[Any]) -> list[Any]:
+    return list(map(get_value, tensors))
+
+
+def batch_set_value(pairs: Iterable[tuple[Any, Any]]) -> None:
+    for pair in pairs:
+        set_value(*pair)
+
+
+def learning_phase() -> Any:
+    """Inside a model, whether it is training. Outside, a placeholder for `function`."""
+    context = global_state.get_global_attribute("current_call_ctx")
+    return _PHASE if context is None else bool(context.get_value("training"))
+
+
+def set_learning_phase(value: int) -> None:
+    note("set_learning_phase is ignored: fit trains, and evaluate and predict do not")
+
+
+def in_train_phase(x: Any, alt: Any, training: Any = None) -> Any:
+    training = learning_phase() if training is None else training
+    chosen = x if training is not _PHASE and training else alt
+    return chosen() if callable(chosen) else chosen
+
+
+def in_test_phase(x: Any, alt: Any, training: Any = None) -> Any:
+    return in_train_phase(alt, x, training)
+
+
+def function(inputs: Any, outputs: Any, updates: Any = None, **_: Any) -> Callable[[Any], Any]:
+    if updates:
+        raise cannot("K.function with updates", "Write a train_step, or use tf.GradientTape")
+    note("K.function is a model")
+    flat = keras.tree.flatten(inputs)
+    tensors = [each for each in flat if each is not _PHASE]
+    model = keras.Model(tensors, keras.tree.flatten(outputs))
+
+    def call(values: Any) -> Any:
+        running.sync()
+        given = (
+            keras.tree.flatten(values)
+            if len(flat) > 1
+            else values
+            if isinstance(values, list | tuple)
+            else [values]
+        )
+        pairs = list(zip(flat, given, strict=True))
+        training = any(value for each, value in pairs if each is _PHASE)
+        results = model(
+            [np.asarray(value) for each, value in pairs if each is not _PHASE], training=training
+        )
+        return keras.tree.pack_sequence_as(outputs, batch_get_value(keras.tree.flatten(results)))
+
+    return call

@@ -1,0 +1,128 @@
+"""The old methods and attributes of layers, and the functions that made them."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import keras
+from keras import layers
+
+from hasten.base.patching import wrap
+from hasten.legacy import eras, places
+from hasten.legacy.eras import Meaning
+from hasten.legacy.old_keras import seeds
+from hasten.legacy.old_keras.arguments import valid_name
+from hasten.legacy.record import applies, note
+
+_FROZEN_STATISTICS = Meaning(
+    "a frozen BatchNormalization trains on the batch's statistics", eras.UNTIL_2019
+)
+
+
+def install() -> None:
+    for owner in (layers.Layer, keras.Metric):
+        wrap(owner, "add_weight", _add_weight)
+    wrap(layers.BatchNormalization, "call", _normalize)
+    wrap(keras.Sequential, "add", _add_layer)
+    for side in ("input", "output"):
+        _supply(
+            layers.Layer,
+            f"{side}_shape",
+            property(functools.partial(_shape_of, side), _setter(f"{side}_shape")),
+        )
+    for name in ("trainable_weights", "non_trainable_weights"):
+        # Weights are found by being attributes, so the list that old layers made is not needed.
+        setattr(layers.Layer, name, getattr(layers.Layer, name).setter(lambda *_: None))
+    _supply(keras.KerasTensor, "_keras_shape", property(lambda tensor: tensor.shape))
+
+
+def _supply(owner: type, name: str, value: Any) -> None:
+    if not hasattr(owner, name):
+        setattr(owner, name, value)
+
+
+def _setter(name: str) -> Callable[[Any, Any], None]:
+    return lambda layer, value: vars(layer).update({name: value})
+
+
+def _shape_of(side: str, layer: Any) -> Any:
+    """A layer of the user's may have set an attribute of this name for its own ends."""
+    if f"{side}_shape" in vars(layer):
+        return vars(layer)[f"{side}_shape"]
+    if not places.is_called_by_script():  # Keras tells models from layers by this attribute.
+        raise AttributeError(f"{side}_shape")
+    return keras.tree.map_structure(lambda tensor: tensor.shape, getattr(layer, side))
+
+
+def _add_layer(original: Any, model: Any, layer: Any, *arguments: Any, **options: Any) -> Any:
+    inner = getattr(layer, "layer", None) or getattr(layer, "forward_layer", None)
+    shape = getattr(layer, "_old_batch_shape", None) or getattr(inner, "_old_batch_shape", None)
+    if shape and not model._layers:
+        original(model, layers.InputLayer(batch_shape=shape, name=f"{layer.name}_input"))
+    return original(model, layer, *arguments, **options)
+
+
+def _add_weight(original: Any, layer: Any, /, *arguments: Any, **options: Any) -> Any:
+    if arguments and isinstance(arguments[0], str):
+        note("add_weight takes the name by keyword")
+        options |= dict(zip(("name", "shape", "dtype", "initializer"), arguments, strict=False))
+        arguments = ()
+    if "name" in options:
+        options["name"] = valid_name(options["name"])
+    seeds.renew(options.get("initializer"))
+    return original(layer, *arguments, **options)
+
+
+def _normalize(
+    original: Any, layer: Any, inputs: Any, training: Any = None, mask: Any = None
+) -> Any:
+    if not training or layer.trainable or not applies(_FROZEN_STATISTICS):
+        return original(layer, inputs, training, mask)
+    mean, variance = layer._moments(inputs, mask)
+    beta, gamma = layer.beta if layer.center else None, layer.gamma if layer.scale else None
+    return keras.ops.batch_normalization(
+        inputs, mean, variance, layer.axis, beta, gamma, layer.epsilon
+    )
+
+
+@functools.wraps(keras.Input)
+def Input(shape: Any = None, *arguments: Any, **options: Any) -> Any:
+    if isinstance(shape, int):
+        note(f"shape={shape} is ({shape},)")
+        shape = (shape,)
+    if "name" in options:
+        options["name"] = valid_name(options["name"])
+    return keras.Input(shape, *arguments, **options)
+
+
+def merge(
+    inputs: Any,
+    mode: Any = "sum",
+    concat_axis: int = -1,
+    dot_axes: Any = -1,
+    name: Any = None,
+    **_: Any,
+) -> Any:
+    makers = {
+        "sum": layers.Add,
+        "mul": layers.Multiply,
+        "ave": layers.Average,
+        "max": layers.Maximum,
+        "concat": functools.partial(layers.Concatenate, concat_axis),
+        "dot": functools.partial(layers.Dot, dot_axes),
+        "cos": functools.partial(layers.Dot, dot_axes, normalize=True),
+    }
+    layer = makers.get(mode, functools.partial(layers.Lambda, mode))(name=name)
+    note(f"merge is {type(layer).__name__}")
+    return layer(inputs)
+
+
+class Function(layers.Layer):  # type: ignore[misc]
+    """Unlike `Lambda`, it finds its output's type as well as its shape."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(autocast=False)
+        self._function = function
+
+    def call(self, inputs: Any) -> Any:
+        return self._function(inputs)

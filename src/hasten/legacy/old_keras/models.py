@@ -1,0 +1,68 @@
+"""The old ways to put a model together."""
+
+import functools
+from typing import Any
+
+import keras
+from keras.src.models.functional import Functional
+
+from hasten.base.patching import wrap
+from hasten.legacy.old_keras.arguments import valid_name
+from hasten.legacy.record import is_old, note
+
+
+def install() -> None:
+    keras.Model.__new__ = staticmethod(functools.partial(_with_plurals, keras.Model.__new__))
+    for owner in (keras.Model, Functional):
+        wrap(owner, "__init__", _with_plurals)
+    wrap(
+        keras.Model,
+        "get_layer",
+        lambda original, model, name=None, index=None: original(model, valid_name(name), index),
+    )
+    keras.Model._make_predict_function = keras.Model._make_train_function = lambda model: None
+    for side in ("input", "output"):
+        setattr(keras.Sequential, side, property(functools.partial(_end_of, side)))
+
+
+def _end_of(side: str, model: Any) -> Any:
+    """Keras 3 knows a Sequential's ends only once it has been called on a symbolic tensor."""
+    try:
+        return getattr(keras.Operation, side).fget(model)
+    except AttributeError:
+        if not model._functional:
+            raise
+        return keras.tree.flatten(getattr(model, f"{side}s"))[0]
+
+
+def _with_plurals(original: Any, first: Any, /, *arguments: Any, **options: Any) -> Any:
+    if "output" in options and ("input" in options or "inputs" in options or arguments):
+        note("input= and output= are inputs= and outputs=")
+    elif "input" not in options or "outputs" not in options:
+        return original(first, *arguments, **options)
+    return original(
+        first,
+        *arguments,
+        **{key + "s" * (key in ("input", "output")): v for key, v in options.items()},
+    )
+
+
+def multi_gpu_model(
+    model: Any, gpus: Any = None, cpu_merge: bool = True, cpu_relocation: bool = False
+) -> Any:
+    note("multi_gpu_model is the model itself, on the hardware here")
+    return model
+
+
+def print_summary(model: Any, **options: Any) -> None:
+    model.summary(**options)
+
+
+@functools.wraps(keras.utils.to_categorical)
+def to_categorical(
+    x: Any = None, num_classes: int | None = None, dtype: Any = None, **old: Any
+) -> Any:
+    labels = keras.utils.to_categorical(old.pop("y", x), old.pop("nb_classes", num_classes), **old)
+    if dtype is None and not is_old():
+        return labels
+    return labels.astype(dtype or "float32") if hasattr(labels, "astype") else labels

@@ -1,0 +1,87 @@
+"""Recurrent layers: their old gates, and their state, which Keras on JAX forgets."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import keras
+from keras import layers, ops
+from keras.src import activations
+
+from hasten.base.patching import wrap
+from hasten.legacy import eras
+from hasten.legacy.eras import Meaning
+from hasten.legacy.record import applies, note
+
+_GATES = Meaning("gates use hard_sigmoid, and a GRU resets before its product", eras.UNTIL_2019)
+_SLOPE = Meaning("hard_sigmoid has a slope of 0.2", eras.OLD)
+
+
+def install() -> None:
+    if keras.backend.backend() == "jax":
+        # A step carries a model's variables from batch to batch. Its weights stay as they are.
+        layers.RNN.variables = property(_variables_and_state)
+    activations.ALL_OBJECTS.add(hard_sigmoid)
+    wrap(
+        activations,
+        "get",
+        lambda original, name: original(hard_sigmoid_for(name) if isinstance(name, str) else name),
+    )
+    keras.Model.reset_states = _reset_states
+    wrap(layers.RNN, "reset_states", _set_states)
+
+
+def _variables_and_state(layer: Any) -> list[Any]:
+    variables = layers.Layer.variables.fget(layer)
+    known = set(map(id, variables))
+    states = keras.tree.flatten(getattr(layer, "states", None))
+    return [
+        *variables,
+        *(s for s in states if isinstance(s, keras.Variable) and id(s) not in known),
+    ]
+
+
+def _reset_states(model: Any) -> None:
+    note("reset_states resets each stateful layer")
+    getattr(model, "state_sync", lambda: None)()
+    for layer in model._flatten_layers():
+        if isinstance(layer, layers.RNN):
+            layer.reset_state()
+
+
+def _set_states(original: Any, layer: Any, states: Any = None) -> None:
+    original(layer)
+    if states is not None:
+        for variable, value in zip(layer.states, keras.tree.flatten(states), strict=True):
+            variable.assign(value)
+
+
+def hard_sigmoid(x: Any) -> Any:
+    return ops.clip(0.2 * x + 0.5, 0.0, 1.0)
+
+
+def hard_sigmoid_for(name: str) -> Any:
+    return hard_sigmoid if name == "hard_sigmoid" and applies(_SLOPE) else name
+
+
+def hard_sigmoid_of_the_era(x: Any) -> Any:
+    return activations.get("hard_sigmoid")(x)
+
+
+def choose_gates(known: Mapping[str, Any], positional: int, options: dict[str, Any]) -> None:
+    by_keyword = list(known)[1 + positional :]
+    defaults = {"recurrent_activation": hard_sigmoid, "reset_after": False}
+    unset = {
+        key: value for key, value in defaults.items() if key in by_keyword and key not in options
+    }
+    if unset and applies(_GATES):
+        options.update(unset)
+
+
+def CuDNNLSTM(units: int, **options: Any) -> Any:
+    note("CuDNNLSTM is LSTM with sigmoid gates")
+    return layers.LSTM(units, recurrent_activation="sigmoid", **options)
+
+
+def CuDNNGRU(units: int, **options: Any) -> Any:
+    note("CuDNNGRU is GRU with sigmoid gates and reset_after")
+    return layers.GRU(units, recurrent_activation="sigmoid", reset_after=True, **options)

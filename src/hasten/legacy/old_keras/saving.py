@@ -1,0 +1,162 @@
+"""Saves under the exact name that the script gives, and loads it back."""
+
+import contextlib
+import functools
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import h5py
+import keras
+from keras.src.legacy.saving import legacy_h5_format as h5
+from keras.src.utils import io_utils
+
+from hasten.base.files import replacing
+from hasten.base.patching import wrap
+from hasten.legacy import eras, packages
+from hasten.legacy.names.tables import LOSS_NAMES
+from hasten.legacy.old_keras import running
+from hasten.legacy.old_tensorflow.inert import inert
+from hasten.legacy.record import is_old, note, script
+
+_WEIGHTS = (".weights.h5", ".weights.json")
+_HDF5 = (".h5", ".hdf5")
+# Files that this process wrote, whose Lambda layers are therefore the script's own code.
+_written: dict[Path, int] = {}
+
+
+def install() -> None:
+    wrap(keras.Model, "save", _save)
+    wrap(keras.Model, "save_weights", _save_weights)
+    wrap(keras.Model, "load_weights", _load_weights)
+
+
+def _is_local(filepath: Any) -> bool:
+    return isinstance(filepath, str | os.PathLike) and "://" not in str(filepath)
+
+
+def _is_hdf5(filepath: Any) -> bool:
+    return _is_local(filepath) and bool(h5py.is_hdf5(filepath))
+
+
+def _may_write(filepath: Any, overwrite: bool) -> bool:
+    return (
+        overwrite or not Path(filepath).exists() or io_utils.ask_to_proceed_with_overwrite(filepath)
+    )
+
+
+@contextlib.contextmanager
+def _new_hdf5(filepath: Any) -> Iterator[Any]:
+    path = Path(filepath).resolve()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    running.sync()
+    with replacing(path) as draft, h5py.File(draft, "w") as file:
+        yield file
+    _written[path] = path.stat().st_mtime_ns
+
+
+def _save(
+    original: Any,
+    model: Any,
+    filepath: Any,
+    overwrite: bool = True,
+    *arguments: Any,
+    **options: Any,
+) -> Any:
+    name = str(filepath)
+    is_todays = name.endswith(".keras") or (name.endswith(_HDF5) and not is_old())
+    if (
+        is_todays
+        or not _is_local(filepath)
+        or options.get("zipped", (*arguments, None)[0]) is False
+    ):
+        return original(model, filepath, overwrite, *arguments, **options)
+    chosen = options.get("save_format") or ("h5" if script.era in eras.UNTIL_2019 else "tf")
+    if not _may_write(filepath, overwrite):
+        return None
+    if name.endswith(_HDF5) or chosen == "h5":
+        with _new_hdf5(filepath) as file:
+            return h5.save_model_to_hdf5(model, file, True, options.get("include_optimizer", True))
+    note("the folder holds the model in Keras's format, not a SavedModel")
+    return original(model, filepath, zipped=False)
+
+
+@functools.wraps(keras.saving.save_model)
+def save_model(model: Any, *arguments: Any, **options: Any) -> Any:
+    return _save(keras.saving.save_model, model, *arguments, **options)
+
+
+def _save_weights(
+    original: Any,
+    model: Any,
+    filepath: Any,
+    overwrite: bool = True,
+    *arguments: Any,
+    **options: Any,
+) -> Any:
+    options.pop("save_format", None)
+    if str(filepath).endswith(_WEIGHTS) or not _is_local(filepath):
+        return original(model, filepath, overwrite, *arguments, **options)
+    note("the weights are saved in Keras 2's HDF5 format, under the name given")
+    if _may_write(filepath, overwrite):
+        with _new_hdf5(filepath) as file:
+            h5.save_weights_to_hdf5_group(file, model)
+    return None
+
+
+def _load_weights(original: Any, model: Any, filepath: Any, *arguments: Any, **options: Any) -> Any:
+    if is_old():  # The second argument was by_name.
+        options, arguments = (
+            dict(zip(("by_name", "skip_mismatch"), arguments, strict=False)) | options,
+            (),
+        )
+    if not options.get("by_name", True):
+        del options["by_name"]
+    running.sync()
+    if _is_local(filepath) and Path(filepath, "model.weights.h5").is_file():
+        filepath = Path(filepath, "model.weights.h5")
+    if not _is_hdf5(filepath) or (str(filepath).endswith(_HDF5) and not is_old()):
+        original(model, filepath, *arguments, **options)
+        return inert if is_old() else None
+    with h5py.File(filepath) as file:
+        group = file.get("model_weights", file)
+        if "layer_names" not in group.attrs and "layer_names0" not in group.attrs:
+            original(model, filepath, *arguments, **options)
+        else:
+            load = (
+                h5.load_weights_from_hdf5_group_by_name
+                if options.get("by_name")
+                else h5.load_weights_from_hdf5_group
+            )
+            load(group, model, options.get("skip_mismatch", False))
+    return inert  # For TensorFlow's `expect_partial()`.
+
+
+@functools.wraps(keras.saving.load_model)
+def load_model(
+    filepath: Any, custom_objects: Any = None, compile: bool = True, safe_mode: bool = True
+) -> Any:
+    if not _is_hdf5(filepath):
+        return keras.saving.load_model(filepath, custom_objects, compile, safe_mode)
+    path = Path(filepath).resolve()
+    is_own = _written.get(path) == path.stat().st_mtime_ns
+    old_names = {old: getattr(keras.losses, new) for old, new in LOSS_NAMES.items()}
+    return h5.load_model_from_hdf5(
+        filepath, old_names | (custom_objects or {}), compile, safe_mode and not is_own
+    )
+
+
+def latest_checkpoint(checkpoint_dir: Any, *arguments: Any, **options: Any) -> str | None:
+    """TensorFlow's own if there is one, and otherwise the newest file that `save_weights` wrote."""
+    if Path(checkpoint_dir, "checkpoint").is_file() and not _is_hdf5(
+        Path(checkpoint_dir, "checkpoint")
+    ):
+        tensorflow = packages.required("tensorflow", "a TensorFlow checkpoint")
+        return tensorflow.train.latest_checkpoint(checkpoint_dir, *arguments, **options)  # type: ignore[no-any-return]
+    files = [
+        path
+        for path in Path(checkpoint_dir).glob("*")
+        if _is_hdf5(path) and not path.name.endswith(_WEIGHTS)
+    ]
+    return str(max(files, key=lambda path: path.stat().st_mtime_ns)) if files else None

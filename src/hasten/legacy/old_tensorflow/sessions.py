@@ -1,0 +1,43 @@
+"""Sessions, which always run in this process."""
+
+import functools
+from typing import Any
+
+from hasten.legacy import packages
+from hasten.legacy.old_tensorflow.inert import Inert
+from hasten.legacy.packages import keras
+from hasten.legacy.reading import traits
+from hasten.legacy.record import cannot, is_old, note, script
+
+
+class _Options(Inert):
+    """A session that a Keras script makes only to set options."""
+
+    def run(self, fetches: Any, feed_dict: Any = None, **_: Any) -> Any:
+        if feed_dict:
+            raise cannot(
+                "feeding a Keras model through a session", "Call predict or train_on_batch"
+            )
+
+        def value(fetch: Any) -> Any:
+            return (
+                None
+                if fetch is None or isinstance(fetch, Inert)
+                else keras.ops.convert_to_numpy(fetch)
+            )
+
+        return keras.tree.map_structure(value, fetches)
+
+
+def _session(kind: str, target: Any = "", *arguments: Any, **options: Any) -> Any:
+    if traits.GRAPH not in script.traits and is_old():
+        note("the session only sets options, and is not needed")
+        return _Options()
+    if target:
+        note("the session runs in this process")
+    first_version = packages.required("tensorflow", "a session").compat.v1
+    return getattr(first_version, kind)("", *arguments, **options)
+
+
+Session = functools.partial(_session, "Session")
+InteractiveSession = functools.partial(_session, "InteractiveSession")

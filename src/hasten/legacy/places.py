@@ -1,0 +1,77 @@
+"""Tells the user's code from libraries, and names places in it."""
+
+import functools
+import os
+import sys
+import sysconfig
+import traceback
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from types import FrameType
+from typing import Any
+
+_LIBRARIES = frozenset({"hasten", "jax", "keras", "tensorflow", "torch"})
+_START = Path(os.path.realpath(os.curdir))
+
+# The names to show for cells of a notebook, by the file name that their code was compiled with.
+cell_names: dict[str, str] = {}
+
+
+@dataclass(frozen=True)
+class Place:
+    file: str
+    line: int
+
+    def __str__(self) -> str:
+        if self.file in cell_names:
+            return f"{cell_names[self.file]}, line {self.line}"
+        path = Path(self.file)
+        return f"{path.relative_to(_START) if path.is_relative_to(_START) else path}:{self.line}"
+
+
+@functools.cache
+def is_users_file(file: str) -> bool:
+    path = Path(file)
+    is_installed = not {"site-packages", "dist-packages"}.isdisjoint(path.parts)
+    return not (is_installed or path.is_relative_to(sysconfig.get_path("stdlib")))
+
+
+def _package(namespace: Mapping[str, Any]) -> str:
+    return str(namespace.get("__name__")).partition(".")[0]
+
+
+def is_users(namespace: Mapping[str, Any]) -> bool:
+    """Whether these are the globals of a module of the user's."""
+    if (package := _package(namespace)) in _LIBRARIES:
+        return False
+    file = namespace.get("__file__")
+    return is_users_file(file) if isinstance(file, str) else package == "__main__"
+
+
+def frames() -> Iterator[FrameType]:
+    """From the innermost outwards, without our own."""
+    frame: FrameType | None = sys._getframe()
+    while frame is not None:
+        if _package(frame.f_globals) != "hasten":
+            yield frame
+        frame = frame.f_back
+
+
+def is_called_by_script() -> bool:
+    caller = next(frames(), None)
+    return caller is not None and is_users(caller.f_globals)
+
+
+def here() -> Place | None:
+    """The line of the script that is running now."""
+    frame = next((frame for frame in frames() if is_users(frame.f_globals)), None)
+    return frame and Place(frame.f_code.co_filename, frame.f_lineno)
+
+
+def in_traceback(error: BaseException) -> Place | None:
+    """The innermost line of the script that the error passed through."""
+    steps = reversed(list(traceback.walk_tb(error.__traceback__)))
+    return next(
+        (Place(f.f_code.co_filename, line) for f, line in steps if is_users(f.f_globals)), None
+    )

@@ -1,0 +1,1 @@
+"""Reads a script before it runs: its Python, its era, and the back end that it needs."""

@@ -1,0 +1,93 @@
+"""A module's syntax tree, with the full names of what it takes from its imports."""
+
+import ast
+import functools
+import re
+from collections.abc import Iterator
+
+from hasten.legacy.places import Place
+
+_DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+_PROBE = re.compile(r"version|hasattr|PY[23]|['\"] in \S*(history|logs)")
+
+
+class Outline:
+    """`earlier` is the cell before this one, in a notebook."""
+
+    def __init__(self, tree: ast.Module, file: str, earlier: "Outline | None" = None) -> None:
+        self.tree, self.file = tree, file
+        self.nodes = sorted(ast.walk(tree), key=lambda node: getattr(node, "lineno", 0))
+        self._aliases: dict[str, str] = dict(earlier._aliases) if earlier else {}
+        self.bound: set[str] = set(earlier.bound) if earlier else set()
+        for node in self.nodes:
+            self._learn(node)
+
+    def _learn(self, node: ast.AST) -> None:
+        match node:
+            case ast.Import(names):
+                for alias in names:
+                    root = alias.name.partition(".")[0]
+                    self._aliases[alias.asname or root] = alias.name if alias.asname else root
+            case ast.ImportFrom(str(module), names, 0):
+                for alias in names:
+                    if alias.name != "*":
+                        self._aliases[alias.asname or alias.name] = f"{module}.{alias.name}"
+                    elif "keras" in module.split("."):
+                        self._aliases["*"] = module
+            case ast.Assign([ast.Name(name)], value) if full := self.full_name(value):
+                self._aliases[name] = full
+            case ast.Name(name, ast.Store()) | ast.arg(name):
+                self.bound.add(name)
+            case _ if isinstance(node, _DEFINITIONS):
+                self.bound.add(node.name)
+
+    def full_name(self, node: ast.AST) -> str:
+        """Such as `tensorflow.keras.Input` for `tf.keras.Input`. Empty for anything else."""
+        match node:
+            case ast.Name(name) if name in self._aliases:
+                return self._aliases[name]
+            case ast.Name(name) if "*" in self._aliases and name not in self.bound:
+                return f"{self._aliases['*']}.{name}" if name[0].isupper() else ""
+            case ast.Attribute(value, name) if owner := self.full_name(value):
+                return f"{owner}.{name}"
+        return ""
+
+    def is_free(self, name: str) -> bool:
+        return name not in self.bound and name not in self._aliases
+
+    def names_in(self, node: ast.AST) -> list[str]:
+        """The full names that one node imports or mentions."""
+        match node:
+            case ast.Import(names):
+                return [alias.name for alias in names]
+            case ast.ImportFrom(str(module), names, 0):
+                return [f"{module}.{alias.name}" for alias in names]
+        return list(filter(None, [self.full_name(node)]))
+
+    def place(self, node: ast.AST) -> Place:
+        return Place(self.file, getattr(node, "lineno", 1))
+
+    @functools.cached_property
+    def sure_nodes(self) -> list[ast.AST]:
+        """Without those where the script is ready for a name or a package to be missing."""
+        guarded = {
+            node for each in self.nodes for part in _guarded(each) for node in ast.walk(part)
+        }
+        return [node for node in self.nodes if node not in guarded]
+
+
+def _guarded(node: ast.AST) -> Iterator[ast.AST]:
+    if isinstance(node, ast.Try):
+        caught = " ".join(
+            ast.unparse(each.type) if each.type else "Exception" for each in node.handlers
+        )
+        is_probe = "Exception" in caught and len(node.body) <= 3
+        if is_probe or re.search("Import|NotFound|Attribute|Name|Key|Type", caught):
+            yield from (*node.body, *node.handlers, *node.orelse)
+    elif isinstance(node, ast.If | ast.IfExp) and _PROBE.search(ast.unparse(node.test)):
+        yield node
+
+
+def last_name(node: ast.AST) -> str:
+    """`c` for `a.b.c`, and `c` for `c`."""
+    return node.attr if isinstance(node, ast.Attribute) else getattr(node, "id", "")

@@ -1,0 +1,57 @@
+"""Puts the translations in place, each when its library is imported."""
+
+import importlib
+import os
+import sys
+from typing import Any
+
+from hasten.base.settings import Settings
+from hasten.legacy import datasets
+from hasten.legacy.names.importing import watch_imports
+from hasten.legacy.old_tensorflow import strategies, tpu
+from hasten.legacy.reading import traits
+from hasten.legacy.record import is_old, note, script
+
+_PARTS = """seeds running recurrent arguments layers metrics optimizers models compiling
+    added_losses fitting callbacks saving"""
+
+
+def start(settings: Settings) -> None:
+    script.asked_era = settings.era
+    script.weigh_clues()
+    datasets.folder = settings.data_dir
+    watch_imports(_after_tensorflow)
+    after_reading()
+
+
+def after_reading() -> None:
+    for name, value in tpu.VARIABLES.items():
+        # JAX reads TPU_NAME too, so it is made up only for a script that is known to be old.
+        if traits.mentions(name) in script.traits and (name != "TPU_NAME" or is_old()):
+            os.environ.setdefault(name, value)
+    if "keras" in sys.modules and traits.TENSOR_METHODS in script.traits:
+        _install("tensors")
+
+
+def after_keras(keras: Any) -> None:
+    try:
+        for part in _PARTS.split():
+            _install(part)
+        if datasets.folder:
+            datasets.serve()
+        after_reading()
+    except (ImportError, AttributeError) as error:
+        note(f"old calls are not all translated on Keras {keras.__version__} ({error})")
+
+
+def _install(part: str) -> None:
+    importlib.import_module(f"hasten.legacy.old_keras.{part}").install()
+
+
+def _after_tensorflow() -> None:
+    tensorflow = sys.modules["tensorflow"]
+    if traits.GRAPH in script.traits and tensorflow.executing_eagerly():
+        note("the graph runs on tf.compat.v1")
+        tensorflow.compat.v1.disable_eager_execution()
+        tensorflow.compat.v1.disable_v2_tensorshape()
+    strategies.split_processor()

@@ -1,0 +1,87 @@
+import json
+import re
+
+import pytest
+from jupyter_client.manager import start_new_kernel
+from support.commands import NO_TENSORFLOW
+
+
+def run(folder, *cells, encoding="utf-8"):
+    stored = [{"cell_type": "markdown", "source": ["# A title"]}]
+    stored += [{"cell_type": "code", "source": cell.splitlines(keepends=True)} for cell in cells]
+    (folder.path / "my.ipynb").write_text(
+        json.dumps({"cells": stored}, ensure_ascii=False), encoding
+    )
+    return folder.hasten("my.ipynb", "--word")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
+def test_magics_and_shell_lines(encoding, folder):
+    done = run(
+        folder,
+        "try:\r\n    %tensorflow_version 2.x\r\nexcept Exception:\r\n    print('failed')",
+        "%matplotlib inline\nimport sys\nword = sys.argv[1]",
+        "!pip install -q x 2>&1 && echo after {word}\n%pip install x\n!python -m pip install x",
+        "%%time\nlines = !echo é\nprint(__name__, lines)",
+        "len(lines) + 1",
+        "len(lines);",
+        encoding=encoding,
+    )
+    assert re.fullmatch(r"after --word\n__main__ \['é'\]\nWall time: \S+ s\n2\n", done.stdout)
+    assert re.findall(r"cell 3, line (\d): installing packages is skipped", done.stderr) == list(
+        "123"
+    )
+
+
+@pytest.mark.parametrize("mistake", ["print(1 / 0)", "x = = 1", "%no_such_magic"])
+@pytest.mark.parametrize("first", ["", "%%time"])
+def test_an_error_names_its_cell_and_line(mistake, first, folder):
+    done = run(folder, "print('before')", f"{first}\n\n{mistake}", "print('after')")
+    assert (done.returncode, done.stdout) == (1, "before\n")
+    assert re.search(r'my.ipynb, cell 2"?, line 3', done.stderr)
+    assert "hasten/" not in done.stderr
+
+
+@pytest.mark.parametrize(
+    "content", ["", "[]", '{"cells": [3]}', '{"cells": [{"cell_type": "code"}]}']
+)
+def test_a_file_that_is_no_notebook_gets_one_line(content, folder):
+    folder.write("my.ipynb", content)
+    done = folder.hasten("my.ipynb")
+    assert (done.returncode, done.stderr.count("\n")) == (2, 1)
+    assert "it is not a notebook" in done.stderr
+
+
+@pytest.fixture
+def execute(tmp_path, monkeypatch):
+    """Runs a cell in a real kernel, and returns all that it shows."""
+    monkeypatch.delenv("KERAS_BACKEND")
+    monkeypatch.setenv("IPYTHONDIR", str(tmp_path))
+    manager, client = start_new_kernel(cwd=tmp_path)
+
+    def execute(cell):
+        shown = []
+        client.execute_interactive(
+            cell, output_hook=lambda m: shown.append(m["content"]), timeout=200
+        )
+        return "".join(each.get("text", "") + "".join(each.get("traceback", ())) for each in shown)
+
+    yield execute
+    client.stop_channels()
+    manager.shutdown_kernel(now=True)
+
+
+def test_the_extension_in_a_real_kernel(execute):
+    assert execute(NO_TENSORFLOW + "%load_ext hasten") == ""
+    assert "cell 2, line 2: installing" in execute("%tensorflow_version 1.x\n!pip install nothing")
+    execute("import os, numpy as np, tensorflow as tf\nos.environ['COLAB_TPU_ADDR']")
+    execute(
+        "model = tf.keras.Sequential([tf.keras.layers.Dense(1, input_dim=2)])\n"
+        "model.compile(tf.train.AdamOptimizer(), 'mse', ['accuracy'])"
+    )
+    shown = execute("%%time\nlog = model.fit(np.ones((64, 2)), np.ones(64), verbose=0)")
+    assert "hasten: engine cpu" in shown
+    assert "fit: 2 steps" in shown
+    assert execute("print 'acc' in log.history").startswith("True\n")
+    shown = execute("\ntf.keras.backend.gradients(1, 2)")
+    assert re.fullmatch(r"hasten: cell 7, line \d: .*GradientTape.*\n", shown)

@@ -1,0 +1,195 @@
+"""Old names and arguments of standalone Keras. Each check fails on stock Keras 3."""
+
+from pathlib import Path
+
+import keras
+import numpy as np
+from keras import backend as K
+from keras.callbacks import Callback, EarlyStopping, ModelCheckpoint, ReduceLROnPlateau, TensorBoard
+from keras.engine.topology import Layer
+from keras.layers import CuDNNGRU, CuDNNLSTM, Input, LocallyConnected2D, merge  # noqa: F401
+from keras.layers.advanced_activations import LeakyReLU
+from keras.layers.convolutional import AveragePooling2D, Convolution2D, Deconvolution2D
+from keras.layers.core import Dense, Dropout, Flatten, Lambda
+from keras.layers.embeddings import Embedding
+from keras.layers.merge import concatenate
+from keras.layers.recurrent import LSTM
+from keras.layers.wrappers import Bidirectional
+from keras.models import Model, Sequential, load_model
+from keras.preprocessing.text import Tokenizer
+from keras.utils.np_utils import to_categorical
+
+X, Y = np.random.RandomState(0).randn(24, 3).astype("float32"), np.arange(24.0) % 2
+
+
+def small(optimizer="sgd", **options):
+    model = Sequential([Dense(4, input_dim=3, name="block/dense"), Dense(1, activation="sigmoid")])
+    model.compile(optimizer, "binary_crossentropy", ["accuracy"], **options)
+    return model
+
+
+def check_layer_arguments():
+    K.set_image_dim_ordering("tf")
+    model = Sequential()
+    model.add(Convolution2D(4, 3, 3, border_mode="same", subsample=(2, 2), input_shape=(8, 8, 1)))
+    model.add(Deconvolution2D(2, 2, 2, output_shape=(None, 5, 5, 2), init="one", dim_ordering="tf"))
+    model.add(AveragePooling2D())
+    model.add(LeakyReLU(0.2))
+    model.add(Dropout(p=0.5))
+    model.add(Flatten())
+    model.add(Dense(output_dim=2, bias=False, W_regularizer=keras.regularizers.l2(l=0.5)))
+    shapes = [layer.output_shape[1:] for layer in model.layers]
+    assert shapes[:3] == [(4, 4, 4), (5, 5, 2), (2, 2, 2)], shapes
+    assert (model.layers[1].get_weights()[0] == 1).all()
+    np.testing.assert_allclose(model.losses[0], 0.5 * (model.get_weights()[-1] ** 2).sum(), 1e-5)
+
+    table = np.arange(12.0).reshape(6, 2)
+    model = Sequential([Embedding(6, 2, input_length=3, weights=[table], trainable=0), Flatten()])
+    model.add(Dense(1, weights=[np.ones((6, 1)), np.ones(1)]))
+    assert model.predict(np.array([[0, 1, 5]])) == 28
+    assert Sequential([LSTM(2, input_dim=3, input_length=5, dropout_W=0.1)]).input_shape[1:] == (
+        5,
+        3,
+    )
+    model = Sequential([Bidirectional(CuDNNLSTM(2, return_sequences=True), input_shape=(5, 3))])
+    model.add(CuDNNGRU(2))
+    assert model.layers[1].recurrent_activation is keras.activations.sigmoid
+
+
+def check_several_outputs():
+    x = Input(shape=3)
+    both = concatenate([x, merge([x, x], mode="sum")])
+    model = Model(input=x, output=[Dense(1, name="a")(both), Dense(1, name="b")(both)])
+    metrics = ["mae", "mse"]
+    model.compile(keras.optimizers.adam(lr=1), "logcosh", metrics=metrics, sample_weight_mode=None)
+    history = model.fit(X, [Y, Y], nb_epoch=2, verbose=0).history
+    assert [len(history[f"{output}_{name}"]) for output in "ab" for name in metrics] == [2] * 4
+    assert len(model.metrics_names) == len(model.evaluate(X, [Y, Y], verbose=0)) == 7
+
+
+class Scale(Layer):
+    def build(self, input_shape):
+        self.gain = self.add_weight("gain/0", input_shape[1:], initializer="ones")
+        self.shift = K.variable(np.zeros(3))
+        self.trainable_weights = [self.gain, self.shift]
+        super().build(input_shape)
+
+    def call(self, x):
+        assert x.get_shape().as_list()[1:] == [3]
+        return K.in_train_phase(x * self.gain + self.shift, K.zeros_like(x))
+
+
+def check_custom_layer_and_function():
+    model = Sequential([Scale(input_shape=(3,)), Dense(1)])
+    model.compile("sgd", "mse")
+    model.train_on_batch(X, Y)
+    gain, shift = model.layers[0].get_weights()
+    assert shift.any()
+    inner = K.function([model.input, K.learning_phase()], [model.layers[0].output])
+    np.testing.assert_allclose(inner([X, 1])[0], X * gain + shift, atol=1e-6)
+    assert not inner([X, 0])[0].any()
+
+
+def check_autoencoder_draws_anew_and_adds_its_loss():
+    x = Input((3,))
+    mean = Dense(3)(x)
+    noise = Lambda(lambda m: K.random_normal(shape=(K.shape(m)[0], K.int_shape(m)[1])), (3,))(mean)
+    model = Model(x, keras.layers.add([mean, noise]))
+    model.add_loss(K.mean(K.square(mean - x), axis=-1))
+    model.add_metric(K.abs(noise), name="spread")
+    model.compile(keras.optimizers.SGD(lr=0.3))
+    history = model.fit(X, epochs=20, verbose=0).history
+    assert history["loss"][-1] < history["loss"][0] / 50
+    assert len(set(history["spread"])) == 20
+
+
+def check_variables_that_callbacks_change():
+    weight, seen = K.variable(1.0), []
+
+    class Anneal(Callback):
+        def __init__(self, model):
+            self.model = model
+
+        def on_batch_end(self, batch, logs):
+            seen.append((logs["loss"], K.get_value(model.optimizer.lr)))
+            K.set_value(weight, K.get_value(weight) + 1)
+            model.optimizer.lr = K.get_value(model.optimizer.lr) / 2
+            assert self.validation_data[0] is X
+
+    model = Sequential([Dense(1, input_dim=3)])
+    model.compile(keras.optimizers.SGD(lr=1), lambda y, found: weight + 0 * found)
+    model.fit(X, Y, 8, callbacks=[Anneal(model)], validation_data=[X, Y], verbose=0)
+    np.testing.assert_allclose(seen, [(1, 1), (2, 0.5), (3, 0.25)], 1e-5)
+
+
+def check_callbacks_and_files():
+    model = small()
+    TensorBoard(write_grads=True, batch_size=8)
+    callbacks = [
+        ModelCheckpoint("at{epoch}.model", period=2),
+        ReduceLROnPlateau("val_acc", 0.5, patience=1, epsilon=9),
+        EarlyStopping("val_acc", min_delta=9, patience=4),
+    ]
+    history = model.fit(
+        X, Y, epochs=9, validation_split=0.5, callbacks=callbacks, verbose=0
+    ).history
+    np.testing.assert_allclose(history["lr"], [0.01, 0.01, 0.005, 0.0025, 0.00125], 1e-6)
+    assert sorted(map(str, Path().glob("*.model"))) == ["at2.model", "at4.model"]
+    assert load_model("at4.model").get_layer("block/dense").units == 4
+
+    model.save_weights("weights")
+    other = small()
+    other.load_weights("weights", True)
+    np.testing.assert_array_equal(other.get_weights()[0], model.get_weights()[0])
+
+    model = Sequential([LSTM(2, input_shape=(3, 1)), Lambda(lambda x: 2 * x, (2,))])
+    model.compile(keras.optimizers.RMSprop(lr=0.1, decay=0.5), "mse")
+    model.save("whole.h5")
+    loaded = load_model("whole.h5")
+    for each in (model, loaded):
+        each.fit(X[..., None], X[:, :2], 8, shuffle=False, verbose=0)
+    np.testing.assert_allclose(loaded.get_weights()[0], model.get_weights()[0], 1e-5)
+
+
+class Batches(keras.utils.Sequence):
+    batch_size = 8
+
+    def __len__(self):
+        return 3
+
+    def __getitem__(self, number):
+        return X[8 * number :][:8], Y[8 * number :][:8]
+
+
+def check_generators():
+    def lists():
+        while True:
+            yield [X, Y]
+
+    model = small()
+    for source, steps in ((Batches(), 2), (Batches(), 4.5), (lists(), 2)):
+        model.fit_generator(source, steps, 3, verbose=0, validation_data=Batches(), workers=2)
+    model.fit_generator(Batches(), samples_per_epoch=24, nb_epoch=1, verbose=0)
+    assert K.eval(model.optimizer.iterations) == 6 + 15 + 6 + 3
+    np.testing.assert_allclose(model.evaluate_generator(Batches()), model.evaluate(X, Y, 8, 0))
+    np.testing.assert_allclose(model.predict_generator(Batches(), 3), model.predict_proba(X), 1e-5)
+    np.testing.assert_array_equal(model.predict_classes(X), model.predict(X) > 0.5)
+
+
+def check_seeds_and_utilities():
+    def kernels():
+        np.random.seed(5)
+        start = keras.initializers.normal()
+        stack = [Dense(3, input_dim=3, init=start), Dense(3, init=start)]
+        return Sequential(stack).get_weights()[::2]
+
+    np.testing.assert_array_equal(kernels(), kernels())
+    assert not np.array_equal(*kernels())
+    assert to_categorical([1], nb_classes=3, dtype="int8").dtype == "int8"
+    assert Tokenizer(num_words=5).texts_to_sequences(["a"]) == [[]]
+
+
+for name, check in list(globals().items()):
+    if name.startswith("check_"):
+        check()
+        print(name)

@@ -1,0 +1,96 @@
+"""Old calls, against what the old frameworks did, and today's calls, against stock Keras."""
+
+import json
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+from support.commands import routes
+from support.tolerances import assert_within
+
+HERE = Path(__file__).parent
+
+
+@pytest.mark.parametrize("era", ["keras2", "tf1", "tf1.15", "tf2"])
+def test_era_matches_its_recording(era, folder):
+    script = HERE / "recorded/behaviour.py"
+    done = folder.trained("--strict", "--era", era, script, era, **folder.without_tensorflow())
+    ours, recorded = (
+        json.loads(done.stdout),
+        json.loads(script.with_name(f"{era}.json").read_text()),
+    )
+    assert ours.keys() == recorded.keys()
+    for name, values in recorded.items():
+        print(name)
+        assert_within("gradient", ours[name], values)
+
+
+@pytest.mark.parametrize("name", ["keras_1_and_2.py", "tensorflow_2.py"])
+def test_family_of_old_calls(name, folder):
+    script = HERE / "scripts" / name
+    if "tensorflow" in name:
+        pytest.importorskip("tensorflow")
+    done = folder.trained(
+        "--strict", script, **{} if "tensorflow" in name else folder.without_tensorflow()
+    )
+    assert done.stdout.split() == re.findall(r"def (check_\w+)", script.read_text())
+    assert all(route == ("cpu", []) for route in routes(done.fits))
+
+
+TIMELESS = """
+    import keras
+    import numpy as np
+    from keras.layers import *
+
+    keras.utils.set_random_seed(0)
+    for optimizer in keras.optimizers.Adadelta(), keras.optimizers.RMSprop(clipnorm=0.1, decay=0.5):
+        model = keras.Sequential([Conv2D(2, 3, 3, input_shape=(9, 9, 1)), Reshape((9, 2)), GRU(1)])
+        model.compile(optimizer, "mse", metrics=["accuracy"])
+        x = np.random.rand(4, 9, 9, 1)
+        log = model.fit(x, np.ones(4), sample_weight=np.arange(4), verbose=0)
+        print(log.history, model.metrics_names, [each.tolist() for each in model.get_weights()])
+"""
+
+
+def test_a_script_that_works_on_keras_3_keeps_its_meanings_and_hears_of_the_flag(folder):
+    folder.write("train.py", TIMELESS)
+    variables = folder.without_tensorflow() | {"KERAS_BACKEND": "jax"}
+    done = folder.trained("--device", "xla", "train.py", **variables)
+    assert done.stdout == folder.python("train.py", **variables).stdout != ""
+    assert "train.py:7: the era is unclear: with --era keras2, Adadelta has" in done.stderr
+
+
+def test_state_is_carried_in_a_script_of_today(folder):
+    folder.write(
+        "train.py",
+        """
+        import json, keras
+        import numpy as np
+
+        x = np.random.rand(3, 4, 2).astype("float32")
+        layer = keras.layers.LSTM(3, stateful=True)
+        model = keras.Sequential([keras.Input(batch_shape=(1, 4, 2)), layer])
+        model.compile(keras.optimizers.SGD(0.0), "mse")
+        eager = [keras.ops.convert_to_numpy(model(x[i : i + 1]))[0].tolist() for i in range(3)]
+        layer.reset_state()
+        model.fit(x[:1], np.ones((1, 3)), verbose=0)
+        model.evaluate(x[1:2], np.ones((1, 3)), verbose=0)
+        last = model.predict(x[2:], verbose=0)[0].tolist()
+        print(json.dumps([last, eager[2], len(model.weights)]))
+        """,
+    )
+    ours, eager, weights = json.loads(
+        folder.trained("train.py", **folder.without_tensorflow()).stdout
+    )
+    assert_within("gradient", ours, np.array(eager))
+    assert weights == 3
+
+
+def test_a_call_that_cannot_be_honoured_names_its_line_and_successor(folder):
+    folder.write(
+        "train.py", "from keras.layers.local import LocallyConnected2D\n\nLocallyConnected2D(1)"
+    )
+    done = folder.hasten("train.py", **folder.without_tensorflow())
+    assert done.returncode == 1
+    assert re.match(r"hasten: train.py:3: \S+LocallyConnected2D .* Use a convolution", done.stderr)
