@@ -21,6 +21,9 @@ class Settings:
     backend: str | None = None
     era: str | None = None
     data_dir: Path | None = None
+    precision: str = "float32"
+    # The OpenCL and Metal GPUs that `auto` may try, such as `opencl:0`.
+    portable_gpus: tuple[str, ...] = ()
 
     @staticmethod
     def choose(**flags: Any) -> "Settings":
