@@ -3,8 +3,8 @@ import itertools
 import numpy as np
 import pytest
 
-from hasten.engines.cpu.emit.addressing import runs_of
-from hasten.engines.cpu.emit.index import (
+from hasten.engines.emit.addressing import runs_of
+from hasten.engines.emit.index import (
     Index,
     Quotient,
     Remainder,

@@ -12,16 +12,17 @@ from support.tolerances import assert_within
 
 
 @contextlib.contextmanager
-def hastened(device="cpu", strict=True, isa=None):
+def hastened(device="cpu", strict=True, isa=None, **others):
     """Yields a function that returns the records so far."""
     owners = [
         next(each for each in keras.Model.__mro__ if "fit" in vars(each)),
         keras.Model,
         keras.Variable,
     ]
+    owners.append(keras.callbacks.CallbackList)
     before = [dict(vars(owner)) for owner in owners]
     journal = Journal()
-    hook.after_keras(keras, Settings(device, strict, isa), journal)
+    hook.after_keras(keras, Settings(device, strict, isa, **others), journal)
     try:
         yield lambda: [record for _, record in journal.entries()]
     finally:
@@ -43,11 +44,11 @@ def stock_and_ours(script, **settings):
     return expected, actual, records()
 
 
-def assert_trains_alike(script, fallbacks=(), **settings):
+def assert_trains_alike(script, fallbacks=(), engine="cpu", **settings):
     expected, actual, records = stock_and_ours(script, **settings)
     for theirs, ours in zip(keras.tree.flatten(expected), keras.tree.flatten(actual), strict=True):
         assert_within("training", ours, theirs)
-    assert {record.engine for record in records} == {"cpu"}
+    assert {record.engine for record in records} == {engine}
     assert {reason.split()[0] for record in records for reason in record.fallbacks} == set(
         fallbacks
     )

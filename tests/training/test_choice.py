@@ -7,8 +7,10 @@ from support.tolerances import assert_within
 from support.training import assert_trains_alike, hastened, small_data, small_model, stock_and_ours
 
 from hasten import HastenError
-from hasten.engines.cpu import engine, native
-from hasten.training import trial
+from hasten.engines import regions
+from hasten.engines.cpu import native
+from hasten.engines.jaxprs import multiplications
+from hasten.training import choice, trial
 
 X, Y = small_data()
 
@@ -58,7 +60,7 @@ def test_a_processor_without_avx2_uses_xla(monkeypatch):
 
 
 def test_a_fault_in_our_compiler_costs_only_speed(monkeypatch):
-    monkeypatch.setattr(engine, "lower", lambda step: 1 / 0)
+    monkeypatch.setattr(regions, "lower", lambda step: 1 / 0)
     assert_left_to_xla(small_model, "ZeroDivisionError")
 
 
@@ -90,18 +92,68 @@ def test_strict_forbids_a_product_in_an_island():
         trained(with_layer(branching))
 
 
-@pytest.mark.parametrize(("our_time", "winner"), [(2, "xla"), (0.5, "cpu")])
-def test_auto_holds_a_trial_on_a_copy_and_remembers_it(our_time, winner, monkeypatch, tmp_path):
-    real_time, times = trial._best_time, [our_time, 1]
+@pytest.fixture
+def trial_times(monkeypatch, tmp_path):
+    """Every trial is worth holding, and runs, but takes its times from this list."""
+    real_time, times = trial.step_time, []
     monkeypatch.setenv("HASTEN_CACHE_DIR", str(tmp_path))
-    monkeypatch.setattr(trial, "DUE_AFTER_S", 0)
-    monkeypatch.setattr(
-        trial, "_best_time", lambda *arguments: real_time(*arguments) and times.pop()
-    )
+    monkeypatch.setattr(choice, "WORTH_A_THOUGHT_S", 1e-9)
+    monkeypatch.setattr(trial.Forecast, "pays", lambda *_: True)
+    monkeypatch.setattr(trial, "step_time", lambda *given: real_time(*given) and times.pop(0))
+    return times
 
+
+@pytest.mark.parametrize(("xla_time", "winner"), [(0.5, "xla"), (2, "cpu")])
+def test_auto_holds_a_trial_on_a_copy_and_remembers_it(xla_time, winner, trial_times):
+    def script():
+        model = with_layer(keras.ops.tanh)
+        model.fit(X, Y, 10, epochs=4, verbose=0)
+        return model.get_weights()
+
+    trial_times += [xla_time, 1]
     for _ in range(2):  # A second trial would find no times left.
-        expected, actual, (record,) = stock_and_ours(
-            lambda: trained(with_layer(keras.ops.tanh)), device="auto", strict=False
-        )
+        expected, actual, (record,) = stock_and_ours(script, device="auto", strict=False)
         assert_within("training", actual[0], expected[0])
-        assert (record.engine, record.steps, times) == (winner, 4, [])
+        assert (record.engine, record.steps, trial_times) == (winner, 8, [])
+        assert ["slower in a trial" in each for each in record.fallbacks] == [True] * (
+            winner == "xla"
+        )
+
+
+def test_a_gpu_that_is_not_used_is_named():
+    with hastened("auto", strict=False, portable_gpus=("opencl:7",)) as records:
+        trained(small_model())
+    assert [each.split(",")[0] for each in records()[0].fallbacks] == [
+        "--device opencl:7 was not tried"
+    ]
+
+
+def test_a_rival_that_cannot_start_is_left_out(trial_times):
+    trial_times += [2, 1]
+    with hastened("auto", strict=False, portable_gpus=("opencl:99",)) as records:
+        small_model().fit(X, Y, 10, epochs=4, verbose=0)
+    ((engine, (reason,)),) = [(each.engine, each.fallbacks) for each in records()]
+    assert engine == "cpu"
+    assert reason.startswith("--device opencl:99 was left out")
+
+
+def test_a_trial_never_costs_a_tenth_unless_it_is_likely_to_save_more():
+    random = np.random.default_rng(0)
+    for step_s, rival_s, compile_s, left_s in 10 ** random.uniform(
+        [-4, -5, -1, 1], [1, 1, 2, 5], (999, 4)
+    ):
+        gain = left_s * (1 - rival_s / step_s)
+        if trial.Forecast(rival_s, compile_s).pays(step_s, left_s):
+            assert compile_s + 6 * step_s < max(0.1 * left_s, gain)
+        elif rival_s < step_s / 4:
+            assert compile_s + 6 * step_s + 0.4 > gain / 4
+
+
+def test_multiplications_are_counted_through_loops():
+    def step(image, kernel, matrix):
+        layout = ("NHWC", "HWIO", "NHWC")
+        image = jax.lax.conv_general_dilated(image, kernel, (2, 2), "SAME", None, None, layout)
+        return jax.lax.scan(lambda x, _: (x @ matrix, None), image, length=7)
+
+    jaxpr = jax.make_jaxpr(step)(np.ones((2, 8, 8, 3)), np.ones((3, 3, 3, 5)), np.ones((5, 5)))
+    assert multiplications(jaxpr.eqns) == 2 * 4 * 4 * 5 * (27 + 7 * 5)

@@ -7,6 +7,7 @@ import contextlib
 import hashlib
 import os
 import stat
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -54,16 +55,29 @@ class Cache:
         return content
 
     def put(self, key: str, content: bytes) -> None:
-        if self.folder is None:
-            return
         with contextlib.suppress(OSError):
+            if folder := self.room():
+                write_atomically(self._path(folder, key), _header(key, content) + content, 0o600)
+                self._trim(folder)
+
+    def room(self, name: str = "") -> Path | None:
+        """The folder, or one in it for another program's cache. None unless it is private."""
+        if self.folder is None:
+            return None
+        try:
             self.folder.parent.mkdir(0o700, parents=True, exist_ok=True)
-            self.folder.mkdir(0o700, exist_ok=True)
-            if _is_private(self.folder.lstat()):
-                write_atomically(
-                    self._path(self.folder, key), _header(key, content) + content, 0o600
-                )
-                self._trim(self.folder)
+            for folder in (self.folder, self.folder / name):
+                folder.mkdir(0o700, exist_ok=True)
+                if not _is_private(folder.lstat()):
+                    return None
+        except OSError:
+            return None
+        return folder
+
+    def get_or_make(self, key: str, make: Callable[[], bytes]) -> bytes:
+        if (content := self.get(key)) is None:
+            self.put(key, content := make())
+        return content
 
     def _path(self, folder: Path, key: str) -> Path:
         return folder / (hashlib.sha256(key.encode()).hexdigest() + _SUFFIX)

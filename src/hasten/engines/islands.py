@@ -11,6 +11,7 @@ from hasten.compiler.lower import is_key
 from hasten.compiler.passes.regions import Region
 from hasten.engines.jaxprs import products
 from hasten.engines.protocol import Fallback
+from hasten.engines.xla import for_jax
 
 
 def fallbacks(parts: Sequence[Region | Node]) -> tuple[Fallback, ...]:
@@ -49,7 +50,9 @@ def run_parts(
 
 
 def _run_equation(equation: Any, operands: Sequence[Any]) -> list[Any]:
-    operands = [_as(atom.aval, each) for atom, each in zip(equation.invars, operands, strict=True)]
+    operands = [
+        _as(atom.aval, for_jax(each)) for atom, each in zip(equation.invars, operands, strict=True)
+    ]
     parameters = equation.primitive.get_bind_params(equation.params)
     with equation.ctx.manager:
         results = equation.primitive.bind(*operands, **parameters)
@@ -59,8 +62,8 @@ def _run_equation(equation: Any, operands: Sequence[Any]) -> list[Any]:
 
 
 def _unwrapped(array: Any) -> Any:
-    return jax.random.key_data(array) if is_key(jax.typeof(array)) else array
+    return jax.random.key_data(array) if hasattr(array, "dtype") and is_key(array) else array
 
 
 def _as(aval: Any, array: Any) -> Any:
-    return jax.random.wrap_key_data(array, dtype=aval.dtype) if is_key(aval) else array
+    return jax.random.wrap_key_data(for_jax(array), dtype=aval.dtype) if is_key(aval) else array

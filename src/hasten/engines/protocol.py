@@ -17,7 +17,7 @@ class Fallback:
 
 @dataclass(frozen=True)
 class Prepared:
-    """`run` takes and returns what the jaxpr does, and can be traced by `jax.jit`."""
+    """`run` takes and returns what the jaxpr does."""
 
     run: Callable[..., Sequence[Any]]
     fallbacks: tuple[Fallback, ...] = ()
@@ -28,8 +28,13 @@ class Declined(Exception):
 
 
 class Engine(Protocol):
-    @property
-    def name(self) -> str: ...
+    name: str
+    # A rough guide to its compile time.
+    seconds_an_equation: float
+    # The JAX device on which `jax.jit` runs what it prepares. None if that cannot be traced.
+    place: Any
+    # Tells its device and driver from others. None for the CPU, which others are checked against.
+    identity: str | None
 
     @property
     def device(self) -> str: ...

@@ -1,114 +1,68 @@
-"""Chooses the engine for a model's step, and keeps account of what falls back."""
+"""Chooses the engine for a model's step. `auto` may change it, once a run is long enough."""
 
-import functools
-from collections.abc import Callable
 from typing import Any
 
-import jax
-from jax.extend import core
-
-from hasten.base.errors import HastenError
 from hasten.base.settings import Settings
 from hasten.engines.cpu.engine import CpuEngine
-from hasten.engines.protocol import Declined, Engine, Prepared
-from hasten.engines.xla import XlaEngine
-from hasten.training import trial
+from hasten.engines.portable.engine import PortableEngine
+from hasten.engines.protocol import Declined, Engine
+from hasten.engines.xla import XlaEngine, has_accelerator
+from hasten.training.checking import check_once
 from hasten.training.journal import Route
+from hasten.training.progress import Pace, progress_of
+from hasten.training.rivals import Rivals
+from hasten.training.runners import Job, Runner
+
+# Shorter runs cannot pay even for finding out what a trial would cost.
+WORTH_A_THOUGHT_S = 20.0
 
 
 class Choice:
     """`obstacle` is a reason to leave the step alone, if there is one."""
 
-    def __init__(self, settings: Settings, obstacle: str | None) -> None:
-        self._settings = settings
-        self._xla = XlaEngine()
-        self._engine: Engine = self._xla
-        self._trial: trial.Trial | None = None
-        self._may_try = settings.device == "auto" and not settings.strict
-        self.route = Route(self._xla.name, self._xla.device)
-        has_accelerator = jax.default_backend() != "cpu"
-        if settings.device == "xla" or (settings.device == "auto" and has_accelerator):
-            return
+    def __init__(self, settings: Settings, job: Job, obstacle: str | None) -> None:
+        self._settings, self._job = settings, job
+        self._has_started = obstacle is not None
+        self.pace = Pace()
+        name, others = settings.device, []
+        if name == "auto":
+            name, other = ("xla", "cpu") if has_accelerator() else ("cpu", "xla")
+            others = [*settings.portable_gpus, other]
         try:
-            if obstacle or has_accelerator:
-                raise Declined(obstacle or "JAX had taken an accelerator before Keras was imported")
-            self._use(CpuEngine(settings.isa))
+            if obstacle and name != "xla":
+                raise Declined(obstacle)
+            self.runner = Runner(job, self._engine(name), is_left_alone=obstacle is not None)
         except Declined as why:
-            self._leave(str(why))
+            name, others = "xla", list(settings.portable_gpus)
+            self.runner = Runner(job, XlaEngine(), is_left_alone=obstacle is not None)
+            self.runner.leave(str(why))
+        self._rivals = Rivals(job, name, others, self._engine)
+        if obstacle or job.is_strict:
+            self._rivals.untried.clear()
 
-    def _use(self, engine: Engine) -> None:
-        self._engine = engine
-        self.route.engine, self.route.device = engine.name, engine.device
+    def _engine(self, name: str) -> Engine:
+        if name == "cpu":
+            return CpuEngine(self._settings.isa)
+        return XlaEngine() if name == "xla" else PortableEngine(name)
 
-    def _leave(self, reason: str) -> None:
-        self._fall_back(f"the whole step, since {reason}", is_forbidden=True)
-        self._use(self._xla)
-
-    def _fall_back(self, reason: str, is_forbidden: bool) -> None:
-        if is_forbidden and self._settings.strict:
-            raise HastenError(
-                f"--strict forbids falling back to XLA ({reason}). Leave it out to allow that."
-            )
-        self.route.note(reason)
-
-    def routed(self, step: Callable[..., Any]) -> Callable[..., Any]:
-        """A function for `jax.jit` to trace in place of `step`, once for each shape of batch."""
-        if self._engine is self._xla:
-            return step
-
-        @functools.wraps(step)
-        def on_engine(state: Any, data: Any) -> Any:
-            jaxpr, shapes = jax.make_jaxpr(step, return_shape=True)(state, data)
-            prepared = self._prepare(jaxpr, _reusable(jaxpr, state))
-            results = prepared.run(*jax.tree.leaves((state, data)))
-            return jax.tree.unflatten(jax.tree.structure(shapes), results)
-
-        return on_engine
-
-    def _prepare(self, step: core.ClosedJaxpr, reusable: dict[int, int]) -> Prepared:
-        if self._may_try:
-            self._may_try, self._trial = False, trial.Trial.of(step, self.route.device)
-            if self._trial and self._trial.xla_has_won:
-                self._leave(trial.XLA_WON)
-        try:
-            prepared = self._engine.prepare(step, reusable)
-        except Declined as why:
-            self._leave(str(why))
-        except (HastenError, MemoryError):
-            raise
-        except Exception as error:  # A fault of ours must not cost the user a run.
-            self._leave(f"hasten failed to compile it ({type(error).__name__}: {str(error)[:200]})")
-        else:
-            for fallback in prepared.fallbacks:
-                self._fall_back(fallback.reason, is_forbidden=fallback.is_heavy)
-            return prepared
-        return self._xla.prepare(step, reusable)
-
-    def spend(self, seconds: float) -> None:
-        if self._trial:
-            self._trial.spent_s += seconds
+    def before_step(self, state: Any, batch: Any) -> None:
+        rivals = self._rivals
+        if not self._has_started:
+            self._has_started = True
+            self.runner = rivals.remembered(self.runner, state, batch)
+            check_once(self.runner, state, self._job.single(batch))
+        elif rivals.untried:
+            seconds_left = self.pace.seconds_left(progress_of(self._job.model))
+            if seconds_left >= WORTH_A_THOUGHT_S and (
+                winner := rivals.quickest(self.runner, state, batch, self.pace.step_s, seconds_left)
+            ):
+                self.runner, self.pace = winner, Pace()
 
     @property
-    def is_trial_due(self) -> bool:
-        return self._trial is not None and self._engine is not self._xla and self._trial.is_due
-
-    def quicker(
-        self, ours: trial.Function, stock: trial.Function, state: Any, batch: Any
-    ) -> trial.Function:
-        assert self._trial is not None
-        if not self._trial.run(ours, stock, state, batch):
-            return ours
-        self._leave(trial.XLA_WON)
-        return stock
-
-
-def _reusable(step: core.ClosedJaxpr, state: Any) -> dict[int, int]:
-    """A step returns its new state last, and each new value may overwrite the old one."""
-    count = len(jax.tree.leaves(state))
-    first = len(step.out_avals) - count
-    if first < 0:
-        return {}
-    pairs = enumerate(zip(step.in_avals[:count], step.out_avals[first:], strict=True))
-    return {
-        first + i: i for i, (old, new) in pairs if (old.shape, old.dtype) == (new.shape, new.dtype)
-    }
+    def route(self) -> Route:
+        """It says why a GPU is idle, and why XLA on the CPU has taken the place of our kernels."""
+        route, verdicts = self.runner.route, self._rivals.verdicts
+        names = [*self._settings.portable_gpus, *["xla"] * has_accelerator()]
+        names += ["cpu"] * (route.engine == "xla" and not has_accelerator())
+        reasons = [f"--device {name} {verdicts[name]}" for name in names if name in verdicts]
+        return Route(route.engine, route.device, route.fallbacks + reasons)

@@ -35,6 +35,9 @@ def after_keras(keras: Any, settings: Settings, journal: Journal, tie: str | Non
 
         reason = jax_hook.hook(keras, trainer, settings)
 
+    if settings.precision == "bf16":
+        _mix_precision(keras, settings, journal)
+
     def stock_route() -> Route:
         if reason and settings.strict:
             raise HastenError(f"--strict forbids running stock Keras, but {reason}.")
@@ -45,6 +48,18 @@ def after_keras(keras: Any, settings: Settings, journal: Journal, tie: str | Non
     for activity, name in _FUNCTIONS.items():
         _wrap(trainer, f"make_{name}", functools.partial(_metering, activity, journal, stock_route))
         _wrap(trainer, activity, functools.partial(_journaling, activity, journal))
+
+
+def _mix_precision(keras: Any, settings: Settings, journal: Journal) -> None:
+    has_accelerator = _stock_device(keras) != find_cpu().name
+    if (
+        settings.device == "xla"
+        or keras.backend.backend() != "jax"
+        or (settings.device == "auto" and has_accelerator)
+    ):
+        keras.config.set_dtype_policy("mixed_bfloat16")
+    else:
+        journal.remarks.append("--precision bf16, since our kernels multiply in float32")
 
 
 def _trainer(keras: Any) -> type:

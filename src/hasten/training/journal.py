@@ -41,15 +41,12 @@ class Tally:
     def wants_timing(self) -> bool:
         return self.calls < _FIRST_TIMED or self.calls % _TIMED_EVERY == 0
 
-    def add(self, steps: int, seconds: float | None) -> None:
-        self.calls += 1
-        self.steps += steps
-        if seconds is not None:
-            self.timings.append(seconds / steps)
-            if len(self.timings) > _MOST_TIMINGS:
-                del self.timings[::2]
+    def add_timing(self, step_s: float) -> None:
+        self.timings.append(step_s)
+        if len(self.timings) > _MOST_TIMINGS:
+            del self.timings[::2]
 
-    def record(self) -> Record:
+    def record(self, remarks: list[str]) -> Record:
         return Record(
             activity=self.activity,
             engine=self.route.engine,
@@ -59,7 +56,7 @@ class Tally:
             steps=self.steps,
             step_ms=round(1000 * statistics.median(self.timings), 4),
             compile_s=round(self.compile_s, 3),
-            fallbacks=list(self.route.fallbacks),
+            fallbacks=[*self.route.fallbacks, *remarks],
         )
 
 
@@ -69,7 +66,11 @@ class Journal:
 
     on_change: Callable[[], None] = lambda: None
     tallies: list[Tally] = field(default_factory=list)
+    # What fell back for every model.
+    remarks: list[str] = field(default_factory=list)
 
     def entries(self) -> list[tuple[float, Record]]:
         """Each record, with the time at which its steps began."""
-        return [(tally.started, tally.record()) for tally in self.tallies if tally.timings]
+        return [
+            (tally.started, tally.record(self.remarks)) for tally in self.tallies if tally.timings
+        ]

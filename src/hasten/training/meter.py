@@ -1,6 +1,5 @@
 """Wraps the function that Keras calls for each step, to keep the journal."""
 
-import dataclasses
 import time
 from collections.abc import Callable
 from typing import Any
@@ -12,13 +11,19 @@ class Steps:
     """A step function of stock Keras, on any back end."""
 
     def __init__(self, function: Callable[..., Any], route: Route, steps_in_call: int) -> None:
-        self.function, self.route, self.steps_in_call = function, route, steps_in_call
+        self.function, self._route, self.steps_in_call = function, route, steps_in_call
+
+    def current_route(self) -> Route:
+        return self._route
 
     def __call__(self, *arguments: Any) -> Any:
         return self.function(*arguments)
 
     def wait_for(self, values: Any) -> None:
         """Return once `values` have been computed."""
+
+    def note_timing(self, step_s: float) -> None:
+        """Hear what a step has just taken."""
 
     def compiled_at(self) -> float:
         """When this thread last finished compiling, by `time.perf_counter`."""
@@ -39,16 +44,12 @@ class Meter:
 
     def close_tally(self) -> None:
         """Count later steps apart."""
-        if self._tally is not None:
-            self._tally.route = dataclasses.replace(
-                self._steps.route, fallbacks=[*self._steps.route.fallbacks]
-            )
         self._tally = None
 
     def __call__(self, *arguments: Any) -> Any:
         steps, tally = self._steps, self._tally
         if tally is None:
-            self._tally = tally = Tally(self._activity, steps.route, self._precision)
+            self._tally = tally = Tally(self._activity, steps.current_route(), self._precision)
             self._journal.tallies.append(tally)
         if is_timed := tally.wants_timing:
             steps.wait_for(arguments[:-1])  # The last is the iterator.
@@ -56,9 +57,13 @@ class Meter:
         result = steps(*arguments)
         compiling = max(0, steps.compiled_at() - start)
         tally.compile_s += compiling
-        if is_timed:
+        tally.calls += 1
+        tally.steps += steps.steps_in_call
+        if is_timed or compiling:
+            tally.route = steps.current_route()
+        if is_timed and steps.steps_in_call:
             steps.wait_for(result)
-        tally.add(
-            steps.steps_in_call, time.perf_counter() - start - compiling if is_timed else None
-        )
+            step_s = (time.perf_counter() - start - compiling) / steps.steps_in_call
+            tally.add_timing(step_s)
+            steps.note_timing(step_s)
         return result

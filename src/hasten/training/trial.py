@@ -1,69 +1,92 @@
-"""Times our engine against XLA, once a run is long enough for the answer to pay."""
+"""Decides whether another engine is worth trying, and times it on a copy of the state."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import jax
+import numpy as np
 from jax.extend import core
 
 from hasten.base.cache import Cache
-from hasten.engines.jaxprs import CONVOLUTION, all_equations
+from hasten.engines.jaxprs import CONVOLUTION, all_equations, multiplications
+from hasten.engines.protocol import Engine
+from hasten.engines.xla import XlaEngine
+from hasten.training.runners import Runner
 
-Function = Callable[[Any, Iterator[Any]], Any]
-
-XLA_WON = "XLA was quicker in a trial on this machine"
-# A trial costs a few seconds, most of it XLA's compiling.
-DUE_AFTER_S = 60.0
-_FEWEST_RUNS = 3
-_SHORTEST_S = 0.3
-# Timings are noisy, and a change of engine changes rounding, so XLA has to win clearly.
-_MARGIN = 0.9
+# A trial that loses may cost this share of the run.
+_AFFORDABLE = 0.06
+_FEWEST_RUNS = 2
+_SHORTEST_S = 0.2
+# Timings are noisy, and a change of engine changes rounding, so a rival has to win clearly.
+_MARGIN = 0.93
+_SAMPLE_SIZE = 1024
 
 
-@dataclass
-class Trial:
-    key: str
-    winner: bytes | None
-    spent_s: float = 0
+@dataclass(frozen=True)
+class Forecast:
+    """What a rival would take for a step at best, and to compile."""
+
+    step_s: float
+    compile_s: float
+    is_measured: bool = True
 
     @staticmethod
-    def of(step: core.ClosedJaxpr, device: str) -> "Trial | None":
-        """None for a step that cannot be run again unseen, or that XLA would surely lose."""
+    def of(engine: Engine, step: core.ClosedJaxpr) -> "Forecast":
         equations = list(all_equations(step.eqns))
-        # XLA's convolutions on a CPU take several times as long as ours, and twice the memory.
-        if step.effects or any(each.primitive.name == CONVOLUTION for each in equations):
-            return None
-        outline = [(each.primitive.name, [str(v.aval) for v in each.outvars]) for each in equations]
-        key = f"trial {jax.__version__} {device} {outline}"
-        return Trial(key, Cache.of_user().get(key))
+        compile_s = 0.5 + len(equations) * engine.seconds_an_equation
+        if isinstance(engine, XlaEngine) and engine.identity is None:
+            # XLA's convolutions on a CPU take several times as long as ours.
+            convolves = any(each.primitive.name == CONVOLUTION for each in equations)
+            return Forecast(np.inf if convolves else 0, compile_s, is_measured=False)
+        return Forecast(multiplications(step.eqns) / _multiplications_a_second(engine), compile_s)
 
-    @property
-    def xla_has_won(self) -> bool:
-        return self.winner == b"xla"
-
-    @property
-    def is_due(self) -> bool:
-        return self.winner is None and self.spent_s >= DUE_AFTER_S
-
-    def run(self, ours: Function, stock: Function, state: Any, batch: Any) -> bool:
-        """Returns whether XLA won. `state` is left as it is."""
-        self.winner = b"ours"
-        try:
-            if _best_time(stock, state, batch) < _MARGIN * _best_time(ours, state, batch):
-                self.winner = b"xla"
-        except (jax.errors.JaxRuntimeError, MemoryError):  # No room for the copy, or for XLA.
+    def pays(self, step_s: float, seconds_left: float) -> bool:
+        """Either losing would cost little, or the likely gain is more than the cost."""
+        cost = self.compile_s + 2 * (max((_FEWEST_RUNS + 1) * step_s, _SHORTEST_S))
+        if self.step_s >= _MARGIN * step_s:
             return False
-        Cache.of_user().put(self.key, self.winner)
-        return self.xla_has_won
+        # A whole step runs at about half the rate of one large product.
+        gain = seconds_left * (1 - 2 * self.step_s / step_s) * self.is_measured
+        return cost <= _AFFORDABLE * seconds_left or 2 * cost < gain
 
 
-def _best_time(function: Function, state: Any, batch: Any) -> float:
-    state = jax.tree.map(jax.numpy.copy, state)
+def _multiplications_a_second(engine: Engine) -> float:
+    def measure() -> bytes:
+        matrix: Any = np.zeros((_SAMPLE_SIZE, _SAMPLE_SIZE), "float32")
+        run = engine.prepare(jax.make_jaxpr(lambda a: (a @ a, (a @ a)[0, :1] + 1))(matrix), {}).run
+        if engine.place is not None:
+            run, matrix = jax.jit(run), jax.device_put(matrix, engine.place)
+        operand = [matrix]
+
+        def multiply() -> None:
+            operand[0], corner = run(operand[0])
+            np.asarray(corner)
+
+        return str(_SAMPLE_SIZE**3 / _best_time(multiply)).encode()
+
+    return float(Cache.of_user().get_or_make(f"rate {engine.name} {engine.device}", measure))
+
+
+def wins(rival: Runner, holder: Runner, state: Any, batch: Any) -> bool:
+    """`state` is left as it is."""
+    return step_time(rival, state, batch) < _MARGIN * step_time(holder, state, batch)
+
+
+def step_time(runner: Runner, state: Any, batch: Any) -> float:
+    copy = [jax.tree.map(np.array, state)]
+
+    def step() -> None:
+        _, copy[0] = jax.block_until_ready(runner(copy[0], batch))
+
+    return _best_time(step)
+
+
+def _best_time(run: Callable[[], None]) -> float:
     times: list[float] = []
     while len(times) <= _FEWEST_RUNS or sum(times[1:]) < _SHORTEST_S:  # The first may compile.
         start = time.perf_counter()
-        _, state = jax.block_until_ready(function(state, iter([batch])))
+        run()
         times.append(time.perf_counter() - start)
     return min(times[1:])

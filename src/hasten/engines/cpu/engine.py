@@ -5,7 +5,7 @@ import functools
 import hashlib
 import sys
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,16 +16,13 @@ from jax.extend import core
 
 from hasten.base.cache import Cache
 from hasten.base.errors import HastenError, size_text
-from hasten.compiler.graph import Node
-from hasten.compiler.lower import lower
-from hasten.compiler.passes.regions import Region, split_regions
-from hasten.engines import islands
+from hasten.compiler.graph import Graph
 from hasten.engines.cpu import native
 from hasten.engines.cpu.program import Program, compile_graph
 from hasten.engines.cpu.runtime import FFI_TARGET, MOST_THREADS, Runtime, compile_runtime
 from hasten.engines.cpu.target import Target
-from hasten.engines.jaxprs import products
 from hasten.engines.protocol import Declined, Prepared
+from hasten.engines.regions import prepare_regions
 from hasten.hardware.cpu import Cpu, find_cpu
 from hasten.hardware.memory import free_memory
 
@@ -37,6 +34,8 @@ class CpuEngine:
     """Raises `Declined` where the machine cannot run it."""
 
     name = "cpu"
+    seconds_an_equation = 0.003
+    identity: str | None = None
 
     def __init__(self, isa: str | None = None) -> None:
         available = native.instruction_sets()
@@ -48,6 +47,7 @@ class CpuEngine:
                 "Unset it to use the best one."
             )
         self._cpu = _cpu()
+        self.place: Any = jax.local_devices(backend="cpu")[0]
         self.target = Target.of(self._cpu, isa or available[0])
 
     @property
@@ -56,31 +56,16 @@ class CpuEngine:
         return f"{self._cpu.name}, {_ISA_NAMES[self.target.isa]}, {threads}"
 
     def prepare(self, step: core.ClosedJaxpr, reusable: Mapping[int, int]) -> Prepared:
-        for equation in products(step.eqns):
-            if (dtype := equation.invars[0].aval.dtype).name in ("float16", "bfloat16", "float64"):
-                raise Declined(f"the step multiplies in {dtype}, and the CPU engine in float32")
-        graph = lower(step)
-        offers = {
-            graph.outputs[output]: graph.inputs[source] for output, source in reusable.items()
-        }
-        parts = split_regions(graph)
-        calls = {part: self._call(part, offers) for part in parts if isinstance(part, Region)}
-        run = functools.partial(islands.run_parts, step, graph, parts, calls)
-        return Prepared(run, islands.fallbacks(parts))
+        return prepare_regions(step, reusable, self._call)
 
-    def _call(self, region: Region, offers: Mapping[Node, Node]) -> "_Call":
-        reusable = {
-            number: region.reads.index(offers[node])
-            for number, node in enumerate(region.writes)
-            if node in offers and offers[node] in region.reads
-        }
-        text = f"{_version()}\n{self.target}\n{reusable}\n{region.graph!r}"
+    def _call(self, graph: Graph, reusable: Mapping[int, int]) -> "_Call":
+        text = f"{_version()}\n{self.target}\n{reusable}\n{graph!r}"
         key = hashlib.sha256(text.encode()).hexdigest()
         if key not in _loaded:
-            code = _cached(
-                key, lambda: compile_graph(region.graph, self.target, reusable).to_bytes()
+            code = Cache.of_user().get_or_make(
+                key, lambda: compile_graph(graph, self.target, reusable).to_bytes()
             )
-            _loaded[key] = _load(Program.from_bytes(code), region)
+            _loaded[key] = _load(Program.from_bytes(code), graph)
         return _loaded[key]
 
 
@@ -99,12 +84,12 @@ class _Call:
 _loaded: dict[str, _Call] = {}
 
 
-def _load(program: Program, region: Region) -> _Call:
+def _load(program: Program, graph: Graph) -> _Call:
     with _starting:
         runtime = _runtime()
     in_place = {source: output for output, source in program.in_place}
-    results = [jax.ShapeDtypeStruct(node.shape, node.dtype) for node in region.writes]
-    fresh = sum(node.nbytes for i, node in enumerate(region.writes) if i not in in_place.values())
+    results = [jax.ShapeDtypeStruct(node.shape, node.dtype) for node in graph.outputs]
+    fresh = sum(node.nbytes for i, node in enumerate(graph.outputs) if i not in in_place.values())
     needed, free = runtime.memory_for(program) + fresh, free_memory()
     try:
         if free is None or needed <= free + runtime.reserved:
@@ -118,13 +103,6 @@ def _load(program: Program, region: Region) -> _Call:
     )
 
 
-def _cached(key: str, make: Callable[[], bytes]) -> bytes:
-    cache = Cache.of_user()
-    if (content := cache.get(key)) is None:
-        cache.put(key, content := make())
-    return content
-
-
 @functools.cache
 def _cpu() -> Cpu:
     cpu = find_cpu()
@@ -133,7 +111,9 @@ def _cpu() -> Cpu:
 
 @functools.cache
 def _runtime() -> Runtime:
-    return Runtime(_cached(f"{_version()} runtime", compile_runtime), _cpu().threads)
+    return Runtime(
+        Cache.of_user().get_or_make(f"{_version()} runtime", compile_runtime), _cpu().threads
+    )
 
 
 @functools.cache

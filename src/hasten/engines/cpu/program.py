@@ -8,9 +8,11 @@ from dataclasses import dataclass
 
 from hasten.compiler.graph import Graph
 from hasten.engines.cpu import native
-from hasten.engines.cpu.emit.kernel import SIGNATURE, Launch, round_up
-from hasten.engines.cpu.plan import Address, Plan
+from hasten.engines.cpu.emit.kernel import SIGNATURE, Launch
+from hasten.engines.cpu.kernels import Kernels
 from hasten.engines.cpu.target import Target
+from hasten.engines.emit.writer import round_up
+from hasten.engines.plan import Address, Plan
 
 _PAGE = 4096
 
@@ -40,7 +42,7 @@ class Program:
 
 
 def compile_graph(graph: Graph, target: Target, reusable: Mapping[int, int]) -> Program:
-    plan = Plan(graph, target, reusable)
+    plan = Plan(graph, Kernels(target), reusable)
     buffers = [Address(1 + number) for number in range(len(graph.inputs) + len(graph.outputs))]
     numbers: dict[str, int] = {}
     kernels: list[Launch] = []

@@ -1,1 +1,1 @@
-"""Writing LLVM IR: instructions, indices and the values of graph nodes."""
+"""Writes kernels as LLVM text, with vectors."""

@@ -3,10 +3,12 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from hasten.compiler.graph import DType, Node
-from hasten.engines.cpu.emit.function import Function, Integer, Value, mangled, type_name
-from hasten.engines.cpu.emit.index import Clamped, Index, Quotient, Remainder, Run, Term, Variable
+from hasten.compiler.graph import Node
+from hasten.engines.cpu.emit.llvm import Llvm, mangled, type_name
 from hasten.engines.cpu.target import Target
+from hasten.engines.emit.function import Integer, Value
+from hasten.engines.emit.index import Index, Run, Term
+from hasten.engines.emit.writer import element_of, round_up
 
 # `arguments` holds two numbers for each buffer: which of `bases` it lies in, and how far in.
 SIGNATURE = "(ptr %bases, ptr %arguments, i64 %task, ptr %scratch)"
@@ -25,27 +27,15 @@ class Launch:
     scratch_bytes: int
 
 
-def element_of(dtype: DType) -> str:
-    return {"f": "float", "b": "i1"}.get(dtype.kind, f"i{8 * dtype.itemsize}")
-
-
-def round_up(count: int, unit: int) -> int:
-    return -(-count // unit) * unit
-
-
 def odd_lines(floats: int) -> int:
     """A row length that spreads the rows over all the sets of a cache."""
     return (-(-floats // LINE) | 1) * LINE
 
 
-class Kernel(Function):
-    """`stored` are the nodes that it finds in memory. It computes any others that it needs."""
-
+class Kernel(Llvm):
     def __init__(self, target: Target, stored: Collection[Node]) -> None:
-        super().__init__()
+        super().__init__(stored, target.lanes)
         self.target = target
-        self.lanes = target.lanes
-        self.stored = stored
         self.task = self._parameter("i64", "task")
         self._buffers: dict[Node, Value] = {}
         self._scratch = 0
@@ -75,34 +65,12 @@ class Kernel(Function):
         self._scratch += round_up(floats, LINE)
         return self.offset(self._parameter("ptr", "scratch"), start)
 
-    def number(self, index: Index) -> Value:
-        """The value of an index: an i64, or a vector of i32 if it varies between lanes."""
-        uniform = self.integer(sum(self._uniform_parts(index)) + index.constant)
-        if not index.varies:
-            return uniform
-        varying = (self._term(term) * step for term, step in index.terms.items() if term.varies)
-        return sum(varying, self.cast("trunc", uniform, "i32"))
-
-    def _uniform_parts(self, index: Index) -> list[Value]:
-        """From the outermost loop inwards, so that partial sums move out of the inner ones."""
-        parts = [self._term(term) * step for term, step in index.terms.items() if not term.varies]
-        return sorted(parts, key=lambda part: part.depth)
-
     def _term(self, term: Term) -> Value:
-        match term:
-            case Variable(value=Value() as value):
-                return value
-            case Run(start=start):
-                return self.vector(range(self.lanes)) + self.cast(
-                    "trunc", self.integer(start), "i32"
-                )
-            case Quotient(index=index, divisor=divisor):
-                return self.number(index) // divisor
-            case Remainder(extent, index):
-                return self.number(index) % extent
-        assert isinstance(term, Clamped)
-        above = self.intrinsic("smax", self.number(term.index), 0)
-        return self.intrinsic("smin", above, term.extent - 1)
+        if isinstance(term, Run):
+            return self.vector(range(self.lanes)) + self.cast(
+                "trunc", self.integer(term.start), "i32"
+            )
+        return super()._term(term)
 
     def address(self, base: Value, index: Index, element: str = "float") -> Value:
         """The address of the first lane, for an index with a constant stride."""

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from hasten.engines.cpu.emit.function import Integer, Value
-from hasten.engines.cpu.emit.index import Index, Run, variable
-from hasten.engines.cpu.emit.kernel import Kernel, round_up
+from hasten.engines.cpu.emit.kernel import Kernel
+from hasten.engines.emit.function import Integer, Value
+from hasten.engines.emit.index import Index, Run, variable
+from hasten.engines.emit.writer import round_up
 
 
 @dataclass(frozen=True)

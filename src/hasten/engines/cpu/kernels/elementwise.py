@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 
 from hasten.compiler.graph import Node
-from hasten.engines.cpu.emit.addressing import best_sweep
-from hasten.engines.cpu.emit.evaluator import Evaluator
 from hasten.engines.cpu.emit.kernel import Kernel, Launch
 from hasten.engines.cpu.emit.spans import Blocks
+from hasten.engines.emit.addressing import best_sweep
+from hasten.engines.emit.evaluator import Evaluator
 
 # A run that costs no more than this is written out, which keeps a bias or a scale in registers.
 MOST_UNROLLED = 64

@@ -1,47 +1,28 @@
-"""The kernel for a group with reductions, which all fold the same axes of the same shape."""
+"""The kernel for a group with reductions."""
 
-import itertools
-import math
-
-from hasten.compiler.graph import Node, Reduce, identity
+from hasten.compiler.graph import Node
 from hasten.compiler.passes.fusion import Group
-from hasten.engines.cpu.emit.addressing import best_sweep
-from hasten.engines.cpu.emit.arithmetic import apply
-from hasten.engines.cpu.emit.evaluator import Evaluator
-from hasten.engines.cpu.emit.function import Cell, Value
-from hasten.engines.cpu.emit.index import Index, anywhere, ravel, unravel
-from hasten.engines.cpu.emit.kernel import Kernel, Launch, element_of
+from hasten.engines.cpu.emit.kernel import Kernel, Launch
+from hasten.engines.cpu.emit.llvm import Cell
 from hasten.engines.cpu.emit.spans import Blocks, Place, Span, even_share
+from hasten.engines.emit.addressing import best_sweep
+from hasten.engines.emit.evaluator import Evaluator
+from hasten.engines.emit.folding import SUBTOTAL_TERMS, Folding, combine, start
+from hasten.engines.emit.function import Value
+from hasten.engines.emit.index import Index, anywhere
 
 # Instructions in the body of the loop down a strip of columns.
 _MOST_STRIP_COST = 200
-# Adding a long column term by term loses ten times as much to rounding.
-_SUBTOTAL_TERMS = 64
 
 
 def reduction(kernel: Kernel, group: Group) -> Launch:
     return _Reduction(kernel, group).launch()
 
 
-def _combine(node: Node, left: Value, right: Value) -> Value:
-    assert isinstance(node.op, Reduce)
-    return apply(node.op.name, (left, right), node.dtype, node.dtype)
-
-
-class _Reduction:
+class _Reduction(Folding):
     def __init__(self, kernel: Kernel, group: Group) -> None:
+        super().__init__(group)
         self.kernel = kernel
-        self.reductions = group.reductions
-        self.others = [node for node in group.stored if node not in self.reductions]
-        first = self.reductions[0]
-        assert isinstance(first.op, Reduce)
-        self.kept, self.folded = first.size, group.size // first.size
-        # Neighbouring axes of one kind act as one: (whether it is folded, extent).
-        axes = [(a in first.op.axes, n) for a, n in enumerate(first.inputs[0].shape) if n > 1]
-        self.axes = [
-            (is_folded, math.prod(extent for _, extent in run))
-            for is_folded, run in itertools.groupby(axes, key=lambda axis: axis[0])
-        ] or [(False, 1)]
 
     def launch(self) -> Launch:
         kernel, size = self.kernel, self.kept * self.folded
@@ -74,7 +55,7 @@ class _Reduction:
                 while value.lanes > 1:
                     half = value.lanes // 2
                     halves = (kernel.shuffle(value, value, range(a, a + half)) for a in (0, half))
-                    value = _combine(node, *halves)
+                    value = combine(node, *halves)
                 kernel.write(node, result.index, value, None)
         return -(-self.kept // share)
 
@@ -86,7 +67,7 @@ class _Reduction:
                 places: list[tuple[Place, dict[Node, Cell]]] = [
                     (block.join(run, column), self._totals()) for column in columns.vectors(True)
                 ]
-                for _, terms in Span.whole(kernel, self.folded).parts(_SUBTOTAL_TERMS):
+                for _, terms in Span.whole(kernel, self.folded).parts(SUBTOTAL_TERMS):
                     self._add_subtotals(places, terms)
                 for place, totals in places:
                     for node, total in totals.items():
@@ -99,29 +80,18 @@ class _Reduction:
                 self._accumulate(cells, place.index, term.index, place.mask)
         for (_, totals), cells in zip(places, subtotals, strict=True):
             for node, total in totals.items():
-                total.set(_combine(node, total.get(), cells[node].get()))
+                total.set(combine(node, total.get(), cells[node].get()))
 
     def _totals(self) -> dict[Node, Cell]:
-        totals = {}
-        for node in self.reductions:
-            assert isinstance(node.op, Reduce)
-            start = identity(node.op.name, node.dtype)
-            value = self.kernel.constant(start, element_of(node.dtype), self.kernel.lanes)
-            totals[node] = self.kernel.cell(value)
-        return totals
+        return {node: self.kernel.cell(start(self.kernel, node)) for node in self.reductions}
 
     def _accumulate(
         self, totals: dict[Node, Cell], result: Index, term: Index, mask: Value | None
     ) -> None:
-        coordinates = {
-            kind: iter(unravel(index, [n for is_folded, n in self.axes if is_folded == kind]))
-            for kind, index in ((False, result), (True, term))
-        }
-        position = [next(coordinates[is_folded]) for is_folded, _ in self.axes]
-        index = ravel(position, [extent for _, extent in self.axes])
+        index = self.index(result, term)
         evaluator = Evaluator(self.kernel, mask)
         for node, total in totals.items():
             before = total.get()
-            after = _combine(node, before, evaluator.at(node.inputs[0], index))
+            after = combine(node, before, evaluator.at(node.inputs[0], index))
             total.set(after if mask is None else self.kernel.select(mask, after, before))
         evaluator.write(self.others, index)

@@ -1,12 +1,12 @@
 """The kernel that puts a scatter's updates into a copy of its operand."""
 
 from hasten.compiler.graph import Node, Scatter
-from hasten.engines.cpu.emit import addressing
-from hasten.engines.cpu.emit.arithmetic import apply
-from hasten.engines.cpu.emit.evaluator import Evaluator
-from hasten.engines.cpu.emit.index import anywhere
 from hasten.engines.cpu.emit.kernel import Kernel, Launch
 from hasten.engines.cpu.emit.spans import Blocks
+from hasten.engines.emit import addressing
+from hasten.engines.emit.arithmetic import apply
+from hasten.engines.emit.evaluator import Evaluator
+from hasten.engines.emit.index import anywhere
 
 
 def scatter(kernel: Kernel, node: Node) -> Launch:

@@ -4,11 +4,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from hasten.compiler.passes.fusion import Group
-from hasten.engines.cpu.emit.evaluator import Evaluator
-from hasten.engines.cpu.emit.function import Cell, Value
-from hasten.engines.cpu.emit.index import Index
 from hasten.engines.cpu.emit.kernel import Kernel
+from hasten.engines.cpu.emit.llvm import Cell
 from hasten.engines.cpu.target import Target
+from hasten.engines.emit.evaluator import Evaluator
+from hasten.engines.emit.function import Value
+from hasten.engines.emit.index import Index
 
 # Each row may need an address register of its own.
 _MOST_ROWS = 9

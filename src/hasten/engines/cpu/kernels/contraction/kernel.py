@@ -3,14 +3,15 @@
 from collections.abc import Iterator
 
 from hasten.compiler.passes.fusion import Group
-from hasten.engines.cpu.emit.index import Index, variable
-from hasten.engines.cpu.emit.kernel import Kernel, Launch, round_up
+from hasten.engines.cpu.emit.kernel import Kernel, Launch
 from hasten.engines.cpu.emit.spans import Block, Place, split_task
 from hasten.engines.cpu.kernels.contraction.layout import Feed, Layout, lay_out
-from hasten.engines.cpu.kernels.contraction.matrices import Matrices
 from hasten.engines.cpu.kernels.contraction.operands import Left, Right
 from hasten.engines.cpu.kernels.lookahead import fetch_run
 from hasten.engines.cpu.kernels.tile import Sums, finish
+from hasten.engines.emit.index import Index, variable
+from hasten.engines.emit.matrices import Matrices
+from hasten.engines.emit.writer import round_up
 
 # Runs of terms this short are written out, where a loop would cost as much as its work.
 _SHORT_RUN = 4

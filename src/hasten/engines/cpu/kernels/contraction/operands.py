@@ -3,14 +3,15 @@
 from collections.abc import Sequence
 
 from hasten.compiler.graph import Node
-from hasten.engines.cpu.emit.addressing import locate
-from hasten.engines.cpu.emit.evaluator import Evaluator
-from hasten.engines.cpu.emit.function import Integer, Value
-from hasten.engines.cpu.emit.index import Index, variable
-from hasten.engines.cpu.emit.kernel import Kernel, odd_lines, round_up
+from hasten.engines.cpu.emit.kernel import Kernel, odd_lines
 from hasten.engines.cpu.emit.spans import Block, Place
 from hasten.engines.cpu.kernels.contraction.layout import Feed, Layout
-from hasten.engines.cpu.kernels.contraction.matrices import Matrices
+from hasten.engines.emit.addressing import locate
+from hasten.engines.emit.evaluator import Evaluator
+from hasten.engines.emit.function import Integer, Value
+from hasten.engines.emit.index import Index, variable
+from hasten.engines.emit.matrices import Matrices
+from hasten.engines.emit.writer import round_up
 
 
 def _address(kernel: Kernel, node: Node, index: Index) -> Value:

@@ -2,8 +2,6 @@
 
 from hasten.compiler.graph import Node, behind_reshapes
 from hasten.compiler.passes.fusion import Group
-from hasten.engines.cpu.emit.evaluator import Evaluator
-from hasten.engines.cpu.emit.index import ravel
 from hasten.engines.cpu.emit.kernel import Kernel, Launch
 from hasten.engines.cpu.emit.spans import Place, Span, even_share, split_task
 from hasten.engines.cpu.kernels.lookahead import Lookahead
@@ -11,6 +9,8 @@ from hasten.engines.cpu.kernels.tile import Sums, finish
 from hasten.engines.cpu.kernels.winograd.ops import Tiling, WinogradConvolution, WinogradFilter
 from hasten.engines.cpu.kernels.winograd.patches import Patches, Planes, corner
 from hasten.engines.cpu.kernels.winograd.transforms import from_points, to_points
+from hasten.engines.emit.evaluator import Evaluator
+from hasten.engines.emit.index import ravel
 
 # The tiles in a block: where the filters fit in the second-level cache, and where they do not.
 _MOST_TILES = 24

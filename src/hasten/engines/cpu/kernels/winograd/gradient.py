@@ -1,14 +1,15 @@
 """The kernel of a filter's gradient. A task sums a part of the tiles, for a block of the filter."""
 
 from hasten.compiler.graph import Node, behind_reshapes
-from hasten.engines.cpu.emit.index import Index, ravel, variable
-from hasten.engines.cpu.emit.kernel import Kernel, Launch, round_up
+from hasten.engines.cpu.emit.kernel import Kernel, Launch
 from hasten.engines.cpu.emit.spans import Span, split_task
 from hasten.engines.cpu.kernels.lookahead import Lookahead
 from hasten.engines.cpu.kernels.tile import Sums, Tile
 from hasten.engines.cpu.kernels.winograd.ops import WinogradGradient
 from hasten.engines.cpu.kernels.winograd.patches import Patches, Planes
 from hasten.engines.cpu.kernels.winograd.transforms import from_points
+from hasten.engines.emit.index import Index, ravel, variable
+from hasten.engines.emit.writer import round_up
 
 _TILES_IN_BLOCK = 24
 

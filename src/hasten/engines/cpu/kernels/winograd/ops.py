@@ -16,11 +16,11 @@ from hasten.compiler.graph import (
     View,
     behind_reshapes,
 )
-from hasten.engines.cpu.emit.kernel import round_up
 from hasten.engines.cpu.emit.spans import even_share
 from hasten.engines.cpu.kernels.tile import Tile
 from hasten.engines.cpu.kernels.winograd.transforms import POINTS, Transforms, transforms
 from hasten.engines.cpu.target import Target
+from hasten.engines.emit.writer import round_up
 
 # What moving one float through a transform costs, in multiplications.
 _TRANSFORM_COST = 10

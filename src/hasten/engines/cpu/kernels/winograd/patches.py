@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from hasten.compiler.graph import Node, Shape, behind_reshapes
-from hasten.engines.cpu.emit.function import Integer, Value
-from hasten.engines.cpu.emit.index import Index, unravel
-from hasten.engines.cpu.emit.kernel import Kernel, odd_lines, round_up
+from hasten.engines.cpu.emit.kernel import Kernel, odd_lines
 from hasten.engines.cpu.emit.spans import Span
 from hasten.engines.cpu.kernels.winograd.ops import Tiling
 from hasten.engines.cpu.kernels.winograd.transforms import Matrix, to_points
+from hasten.engines.emit.function import Integer, Value
+from hasten.engines.emit.index import Index, unravel
+from hasten.engines.emit.writer import round_up
 
 
 @dataclass(frozen=True)

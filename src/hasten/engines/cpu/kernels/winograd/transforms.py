@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 
-from hasten.engines.cpu.emit.function import Value
+from hasten.engines.emit.function import Value
 
 Row = Sequence[Fraction]
 Matrix = Sequence[Row]

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Sequence
 
 from hasten.compiler.graph import DType
-from hasten.engines.cpu.emit import transcendental
-from hasten.engines.cpu.emit.function import Function, Value, mangled, type_name
-from hasten.engines.cpu.emit.kernel import element_of
-from hasten.engines.cpu.emit.threefry import threefry
+from hasten.engines.emit import transcendental
+from hasten.engines.emit.function import Function, Value
+from hasten.engines.emit.threefry import threefry
+from hasten.engines.emit.writer import element_of
 
 
 def _intrinsic(name: str) -> Callable[..., Value]:
@@ -106,10 +106,7 @@ def _convert(f: Function, value: Value, source: DType, result: DType) -> Value:
     if result.kind == "f":
         return f.cast("sitofp" if source.kind == "i" else "uitofp", value, element)
     if source.kind == "f":
-        types = f"{mangled(element, value.lanes)}.{mangled('float', value.lanes)}"
-        name = f"fpto{'s' if result.kind == 'i' else 'u'}i.sat.{types}"
-        text = f.call(name, type_name(element, value.lanes), value)
-        return f.pure(text, element, value.lanes, value)
+        return f.truncated(value, element, result.kind == "i")
     if result.itemsize < source.itemsize:
         return f.cast("trunc", value, element)
     return f.cast("sext" if source.kind == "i" else "zext", value, element)

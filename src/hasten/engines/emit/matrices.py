@@ -3,13 +3,8 @@
 import math
 from dataclasses import dataclass
 
-from hasten.compiler.builder import Builder, rewrite
-from hasten.compiler.graph import Contraction, Graph, Node
-from hasten.engines.cpu.emit.index import Index, anywhere, ravel, unravel
-from hasten.engines.cpu.target import Target
-
-# The most rows, columns and terms that a task holds at a time.
-BLOCK = 256
+from hasten.compiler.graph import Contraction, Node
+from hasten.engines.emit.index import Index, anywhere, ravel, unravel
 
 Position = dict[str, Index]
 
@@ -41,8 +36,17 @@ class Matrices:
             "term": [axis for axis in larger if axis not in op.out],
         }
 
+    def shape(self, group: str) -> list[int]:
+        return [self._extents[axis] for axis in self._groups[group]]
+
+    def letters(self, *names: str) -> str:
+        """Those of some groups, or of `left`, `right` or `result`."""
+        return "".join(
+            "".join(self._groups.get(name) or self._letters.get(name, "")) for name in names
+        )
+
     def extent(self, group: str) -> int:
-        return math.prod(self._extents[axis] for axis in self._groups[group])
+        return math.prod(self.shape(group))
 
     @property
     def adjacent_columns(self) -> int:
@@ -57,27 +61,6 @@ class Matrices:
         for group, axes in self._groups.items():
             if set(axes) <= set(self._letters[which]):
                 index = position.get(group) or anywhere(self.extent(group), group)
-                shape = [self._extents[axis] for axis in axes]
-                coordinates.update(zip(axes, unravel(index, shape), strict=True))
+                coordinates.update(zip(axes, unravel(index, self.shape(group)), strict=True))
         letters = self._letters[which]
         return ravel([coordinates[a] for a in letters], [self._extents[a] for a in letters])
-
-
-def split_long_sums(graph: Graph, target: Target) -> Graph:
-    """Let threads share the terms of each product whose result is too small to share."""
-
-    def split(builder: Builder, node: Node, inputs: list[Node]) -> Node | None:
-        if not isinstance(op := node.op, Contraction) or target.threads == 1:
-            return None
-        extent = Matrices(node).extent
-        blocks = extent("batch") * -(-extent("row") // BLOCK) * -(-extent("column") // BLOCK)
-        parts = min(4 * target.threads // blocks, extent("term") // (2 * BLOCK))
-        parts -= parts % target.threads * (parts > target.threads)
-        if parts < 2:
-            return None
-        partial = PartialContraction(op.left, op.right, op.out, parts)
-        return builder.reduce(
-            "add", builder.add(partial, inputs, (parts, *node.shape), node.dtype), [0]
-        )
-
-    return rewrite(graph, split)

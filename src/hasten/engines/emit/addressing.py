@@ -6,7 +6,7 @@ from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import dataclass
 
 from hasten.compiler.graph import Concatenate, Gather, Node, Reshape, Scatter, Shape, View
-from hasten.engines.cpu.emit.index import Index, Run, anywhere, ravel, unravel
+from hasten.engines.emit.index import Index, Run, anywhere, ravel, unravel
 
 # Rough costs, in vector instructions.
 _GATHER_COST = 30

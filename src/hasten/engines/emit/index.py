@@ -10,7 +10,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from hasten.engines.cpu.emit.function import Integer, Value
+from hasten.engines.emit.function import Integer, Value
 
 
 @dataclass(frozen=True)

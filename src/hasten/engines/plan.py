@@ -2,22 +2,31 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Generic, Protocol, TypeVar
 
 from hasten.compiler.builder import Builder
 from hasten.compiler.graph import Graph, Loop, Node, Result
-from hasten.compiler.passes.convolutions import expand_convolutions
 from hasten.compiler.passes.fusion import Group, schedule
-from hasten.compiler.passes.long_reductions import split_long_reductions
 from hasten.compiler.passes.memory import Lifetime, plan_arena
-from hasten.compiler.passes.transposes import fold_transposes
-from hasten.engines.cpu.emit.kernel import Launch
-from hasten.engines.cpu.kernels import launches_for
-from hasten.engines.cpu.kernels.contraction.matrices import split_long_sums
-from hasten.engines.cpu.kernels.winograd.ops import winograd
-from hasten.engines.cpu.target import Target
+
+
+class _HasBuffers(Protocol):
+    @property
+    def buffers(self) -> tuple[Node, ...]: ...
+
+
+Launch = TypeVar("Launch", bound=_HasBuffers, covariant=True)
+
+
+class Kernels(Protocol[Launch]):
+    """An engine's templates."""
+
+    def prepared(self, graph: Graph) -> Graph:
+        """The graph in operations that there are templates for."""
+
+    def launches_for(self, group: Group) -> Sequence[Launch]: ...
 
 
 @dataclass(frozen=True)
@@ -34,20 +43,20 @@ class Address:
 Call = tuple[Launch, list[Address]]
 
 
-class Plan:
+class Plan(Generic[Launch]):
     """`reusable` offers outputs the memory of inputs, by number. `in_place` lists the takers."""
 
-    def __init__(self, graph: Graph, target: Target, reusable: Mapping[int, int]) -> None:
-        self.graph = graph = _prepared(graph, target)
+    def __init__(self, graph: Graph, kernels: Kernels[Launch], reusable: Mapping[int, int]) -> None:
+        self.graph = graph = _with_own_outputs(kernels.prepared(graph))
         offers = {
             graph.outputs[output]: graph.inputs[source] for output, source in reusable.items()
         }
         ordered = schedule(graph, offers)
         self.in_place = {o: i for o, i in reusable.items() if graph.outputs[o] in ordered.in_place}
         self._steps = [
-            _Iterations(group, target)
+            _Iterations(group, kernels)
             if isinstance(group.members[0].op, Loop)
-            else _Launches(group, target)
+            else _Launches(group, kernels)
             for group in ordered.groups
         ]
         lifetimes: dict[object, Lifetime] = {}
@@ -61,18 +70,12 @@ class Plan:
                 lifetimes[node] = Lifetime(node.nbytes, lifetimes[node].first, number)
         self._offsets, self.arena_bytes = plan_arena(lifetimes)
 
-    def calls(self, arena: Address, buffers: Sequence[Address]) -> Iterator[Call]:
+    def calls(self, arena: Address, buffers: Sequence[Address]) -> Iterator[Call[Launch]]:
         """`buffers` are those of the inputs, then those of the outputs."""
         places: dict[object, Address] = {name: arena + at for name, at in self._offsets.items()}
         places.update(zip((*self.graph.inputs, *self.graph.outputs), buffers, strict=True))
         for step in self._steps:
             yield from step.calls(places)
-
-
-def _prepared(graph: Graph, target: Target) -> Graph:
-    graph = expand_convolutions(graph, functools.partial(winograd, target))
-    graph = split_long_sums(fold_transposes(graph), target)
-    return _with_own_outputs(split_long_reductions(graph))
 
 
 def _with_own_outputs(graph: Graph) -> Graph:
@@ -88,27 +91,27 @@ def _with_own_outputs(graph: Graph) -> Graph:
     return builder.finish(list(outputs))
 
 
-class _Launches:
+class _Launches(Generic[Launch]):
     workspace = 0
 
-    def __init__(self, group: Group, target: Target) -> None:
-        self.launches = launches_for(group, target)
+    def __init__(self, group: Group, kernels: Kernels[Launch]) -> None:
+        self.launches = kernels.launches_for(group)
 
-    def calls(self, places: Mapping[object, Address]) -> Iterator[Call]:
+    def calls(self, places: Mapping[object, Address]) -> Iterator[Call[Launch]]:
         for launch in self.launches:
             yield launch, [places[node] for node in launch.buffers]
 
 
-class _Iterations:
+class _Iterations(Generic[Launch]):
     """A loop, as the calls of its body once for each iteration."""
 
     workspace: int
 
-    def __init__(self, group: Group, target: Target) -> None:
+    def __init__(self, group: Group, kernels: Kernels[Launch]) -> None:
         self.node = group.members[0]
         assert isinstance(self.node.op, Loop)
         self.op = self.node.op
-        self.body = Plan(self.op.body, target, {})
+        self.body = Plan(self.op.body, kernels, {})
         self.results = {n.op.number: n for n in group.stored if isinstance(n.op, Result)}
         # Carried values go to and fro between two buffers. Results that nothing reads need one.
         outputs = self.op.body.outputs
@@ -121,7 +124,7 @@ class _Iterations:
             {name: Lifetime(n, 0, 0) for name, n in sizes.items()}
         )
 
-    def calls(self, places: Mapping[object, Address]) -> Iterator[Call]:
+    def calls(self, places: Mapping[object, Address]) -> Iterator[Call[Launch]]:
         op, own = self.op, {name: places[self] + offset for name, offset in self.offsets.items()}
         given = [places[node] for node in self.node.inputs]
         results = [

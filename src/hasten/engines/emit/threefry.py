@@ -1,6 +1,6 @@
 """Threefry-2x32 with 20 rounds (Salmon et al., 2011), as JAX uses it."""
 
-from hasten.engines.cpu.emit.function import Value
+from hasten.engines.emit.function import Value
 
 _ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
 _PARITY = 0x1BD11BDA

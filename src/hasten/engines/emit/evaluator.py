@@ -14,15 +14,15 @@ from hasten.compiler.graph import (
     View,
     constant_value,
 )
-from hasten.engines.cpu.emit import addressing
-from hasten.engines.cpu.emit.arithmetic import apply
-from hasten.engines.cpu.emit.function import Value
-from hasten.engines.cpu.emit.index import Index, Variable
-from hasten.engines.cpu.emit.kernel import Kernel, element_of
+from hasten.engines.emit import addressing
+from hasten.engines.emit.arithmetic import apply
+from hasten.engines.emit.function import Value
+from hasten.engines.emit.index import Index, Variable
+from hasten.engines.emit.writer import Writer, element_of
 
 
 class Evaluator:
-    def __init__(self, kernel: Kernel, mask: Value | None) -> None:
+    def __init__(self, kernel: Writer, mask: Value | None) -> None:
         self.kernel = kernel
         self.mask = mask
         self.known: dict[tuple[Node, Index], Value] = {}
@@ -49,7 +49,9 @@ class Evaluator:
         for number, operand in enumerate(node.inputs[first:]):
             possible = addressing.shift_range(node, number)
             value = self.at(operand, index) + -possible.start
-            value = value if value.lanes else self.kernel.cast("sext", value, "i64")
+            value = (
+                value if value.lanes else self.kernel.cast("sext", value, self.kernel.index_type)
+            )
             term = Variable(len(possible), value, per_lane=bool(value.lanes))
             shifts.append(Index.of(term) + possible.start)
         return shifts

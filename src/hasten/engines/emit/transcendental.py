@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from hasten.engines.cpu.emit.function import Value
+from hasten.engines.emit.function import Value
 
 # ln 2 in two parts, the first so short that its product with an exponent is exact.
 _LN2_HIGH = round(math.log(2) * 2**12) / 2**12

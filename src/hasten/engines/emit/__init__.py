@@ -1,0 +1,1 @@
+"""What every engine needs to write kernels, in whatever language."""

@@ -1,0 +1,42 @@
+"""Prepares a step for an engine that compiles regions of its graph."""
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from jax.extend import core
+
+from hasten.compiler.graph import Graph, Node
+from hasten.compiler.lower import lower
+from hasten.compiler.passes.regions import Region, split_regions
+from hasten.engines import islands
+from hasten.engines.jaxprs import products
+from hasten.engines.protocol import Declined, Prepared
+
+# From a region's graph, and the inputs that its outputs may overwrite, to a function of arrays.
+Compiler = Callable[[Graph, Mapping[int, int]], Callable[..., Sequence[Any]]]
+
+
+def prepare_regions(
+    step: core.ClosedJaxpr, reusable: Mapping[int, int], compiler: Compiler
+) -> Prepared:
+    for equation in products(step.eqns):
+        if (dtype := equation.invars[0].aval.dtype).name in ("float16", "bfloat16", "float64"):
+            raise Declined(f"the step multiplies in {dtype}, and our kernels in float32")
+    graph = lower(step)
+    offers = {graph.outputs[output]: graph.inputs[source] for output, source in reusable.items()}
+    parts = split_regions(graph)
+    calls = {}
+    read_later: set[Node] = set(graph.outputs)
+    for part in reversed(parts):
+        if isinstance(part, Region):
+            free = {node: n for n, node in enumerate(part.reads) if node not in read_later}
+            taken = {
+                n: free[offers[node]]
+                for n, node in enumerate(part.writes)
+                if offers.get(node) in free
+            }
+            calls[part] = compiler(part.graph, taken)
+        read_later.update(part.reads if isinstance(part, Region) else part.inputs)
+    run = functools.partial(islands.run_parts, step, graph, parts, calls)
+    return Prepared(run, islands.fallbacks(parts))

@@ -1,0 +1,88 @@
+"""The function that Keras's JAX back end calls for each step."""
+
+import functools
+import threading
+import time
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+
+from hasten.base.errors import HastenError
+from hasten.training import grouping
+from hasten.training.choice import Choice
+from hasten.training.journal import Route
+from hasten.training.meter import Steps
+from hasten.training.progress import progress_of
+from hasten.training.runners import Job
+
+# What the state holds, by its length: in `fit`, `evaluate` and `predict`.
+_STATE = {
+    4: ("trainable", "non_trainable", "optimizer", "metrics"),
+    3: ("trainable", "non_trainable", "metrics"),
+    2: ("trainable", "non_trainable"),
+}
+_compiler = threading.local()
+
+
+@functools.cache
+def watch_compiling() -> None:
+    def note(event: str, duration_secs: float, **details: Any) -> None:
+        if event.endswith("backend_compile_duration"):
+            _compiler.finished = time.perf_counter()
+
+    jax.monitoring.register_event_duration_secs_listener(note)
+
+
+class JaxSteps(Steps):
+    def __init__(self, job: Job, choice: Choice) -> None:
+        super().__init__(job.step, choice.route, 1)
+        self._job, self._choice = job, choice
+        self._grouping = grouping.Grouping(job.step)
+
+    def current_route(self) -> Route:
+        return self._choice.route
+
+    def __call__(self, *arguments: Any) -> Any:
+        state, iterator = arguments
+        model = self._job.model
+        progress = progress_of(model) if len(state) == 4 else None
+        try:
+            if (logs := self._grouping.pending_logs(progress)) is not None:
+                self.steps_in_call = 0
+                return logs, state
+            result = self._run(state, iterator)
+        except HastenError:
+            # Keras has taken the weights out of the model, and puts back only what it finds here.
+            names = (f"{name}_variables" for name in _STATE[len(state)])
+            model._jax_state = dict(zip(names, state, strict=True))
+            model.state_sync()
+            raise
+        if progress:
+            progress.step += self.steps_in_call
+        self._choice.pace.steps += self.steps_in_call
+        return result
+
+    def _run(self, state: Any, iterator: Iterator[Any]) -> Any:
+        batch = self._grouping.next_batch(iterator)
+        self._choice.before_step(state, batch)
+        runner, self.steps_in_call = self._choice.runner, 1
+        if self._job.model.steps_per_execution > 1:
+            self.steps_in_call = len(
+                batch if isinstance(batch, list) else jax.tree.leaves(batch)[0]
+            )
+        elif runner.is_on_accelerator:
+            state, batch = runner.placed(state, batch)
+            if result := self._grouping.run(state, batch, iterator, self._choice.pace):
+                self.steps_in_call = grouping.SIZE
+                return result
+        return runner(state, batch)
+
+    def note_timing(self, step_s: float) -> None:
+        self._choice.pace.timings.append(step_s)
+
+    def wait_for(self, values: Any) -> None:
+        jax.block_until_ready(values)
+
+    def compiled_at(self) -> float:
+        return max(getattr(_compiler, "finished", 0), self._choice.runner.compiled_at)

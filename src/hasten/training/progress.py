@@ -1,0 +1,96 @@
+"""How far a `fit` has come, and whether anything watches its single steps."""
+
+import collections
+import weakref
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from hasten.base.patching import wrap
+
+_TIMINGS_TO_KNOW = 3
+_BATCH_HOOKS = ("on_batch_begin", "on_batch_end", "on_train_batch_begin", "on_train_batch_end")
+
+
+@dataclass
+class Progress:
+    """`steps` in an epoch is None if the data do not tell."""
+
+    is_watched: bool
+    epochs: int = 1
+    steps: int | None = None
+    epoch: int = 0
+    step: int = 0
+
+    @property
+    def left_in_epoch(self) -> int:
+        return self.steps - self.step if self.steps else 0
+
+    @property
+    def left(self) -> int | None:
+        return self.steps and (self.epochs - self.epoch) * self.steps - self.step
+
+
+@dataclass
+class Pace:
+    """The steps on one engine, and the latest times that were taken of one."""
+
+    steps: int = 0
+    timings: collections.deque[float] = field(default_factory=lambda: collections.deque(maxlen=5))
+
+    @property
+    def step_s(self) -> float:
+        """Zero until it is known."""
+        return min(self.timings) if len(self.timings) >= _TIMINGS_TO_KNOW else 0
+
+    def seconds_left(self, progress: Progress | None) -> float:
+        """Of a loop that does not say how long it is, expect as much again."""
+        left = progress.left if progress else None
+        return self.step_s * (self.steps if left is None else left)
+
+
+_fits: weakref.WeakKeyDictionary[Any, Progress] = weakref.WeakKeyDictionary()
+
+
+def progress_of(model: Any) -> Progress | None:
+    return _fits.get(model)
+
+
+def watch_progress(keras: Any, trainer: Any) -> None:
+    def fit(original: Any, model: Any, x: Any = None, *arguments: Any, **options: Any) -> Any:
+        # Python code that makes batches could look at the model between steps.
+        is_code = isinstance(x, Iterator | keras.utils.PyDataset) or "torch" in type(x).__module__
+        _fits[model] = Progress(is_watched=is_code)
+        try:
+            return original(model, x, *arguments, **options)
+        finally:
+            _fits.pop(model, None)
+
+    def on_train_begin(original: Any, callbacks: Any, *arguments: Any, **options: Any) -> Any:
+        if callbacks._model is not None and (progress := progress_of(callbacks._model)):
+            given = callbacks.params or {}
+            progress.epochs, progress.steps = given.get("epochs", 1), given.get("steps")
+            progress.is_watched |= any(_watches(keras, each) for each in callbacks.callbacks)
+        return original(callbacks, *arguments, **options)
+
+    def on_epoch_begin(
+        original: Any, callbacks: Any, epoch: int, *arguments: Any, **options: Any
+    ) -> Any:
+        if callbacks._model is not None and (progress := progress_of(callbacks._model)):
+            progress.epoch, progress.step = epoch, 0
+        return original(callbacks, epoch, *arguments, **options)
+
+    wrap(trainer, "fit", fit)
+    wrap(keras.callbacks.CallbackList, "on_train_begin", on_train_begin)
+    wrap(keras.callbacks.CallbackList, "on_epoch_begin", on_epoch_begin)
+
+
+def _watches(keras: Any, callback: Any) -> bool:
+    if (
+        isinstance(callback, keras.callbacks.ProgbarLogger)
+        or getattr(callback, "save_freq", 0) == "epoch"
+    ):
+        return False
+    plain = keras.callbacks.Callback
+    hooks = ((getattr(callback, name), getattr(plain, name)) for name in _BATCH_HOOKS)
+    return any(getattr(own, "__func__", own) is not default for own, default in hooks)

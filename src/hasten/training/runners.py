@@ -1,0 +1,169 @@
+"""Runs one of a model's steps on one engine, and keeps account of what falls back."""
+
+import contextlib
+import sys
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import numpy as np
+from jax.extend import core
+
+from hasten.base.errors import HastenError
+from hasten.engines.protocol import Declined, Engine, Prepared
+from hasten.engines.xla import XlaEngine, for_jax, has_accelerator
+from hasten.training.journal import Route
+from hasten.training.padding import Padded, can_pad
+
+Step = Callable[[Any, Any], Any]
+
+
+@dataclass(frozen=True)
+class Job:
+    """`step` is a pure function of a state and a batch, which returns its outputs and a state.
+
+    `wrapped(step, compiles)` is Keras's own way on to a function of a state and an iterator.
+    """
+
+    model: Any
+    step: Step
+    wrapped: Callable[[Step, bool], Callable[[Any, Iterator[Any]], Any]]
+    is_strict: bool
+
+    def single(self, batch: Any) -> Any:
+        """With `steps_per_execution`, Keras passes several batches as one."""
+        if self.model.steps_per_execution == 1:
+            return batch
+        return batch[0] if isinstance(batch, list) else jax.tree.map(lambda each: each[0], batch)
+
+    def traced(self, state: Any, batch: Any) -> tuple[core.ClosedJaxpr, Any]:
+        """For any device. Returns the structure of the results too."""
+        kinds = jax.tree.map(
+            lambda each: jax.ShapeDtypeStruct(each.shape, each.dtype), (state, batch)
+        )
+        with without_cudnn():
+            # JAX remembers a function's trace, and this one may differ from the accelerator's.
+            jaxpr, shapes = jax.make_jaxpr(lambda *a: self.step(*a), return_shape=True)(*kinds)
+        return jaxpr, jax.tree.structure(shapes)
+
+
+class Runner:
+    """One that `is_left_alone` is stock Keras, wherever the script has put its arrays."""
+
+    def __init__(self, job: Job, engine: Engine, is_left_alone: bool = False) -> None:
+        self.job, self.engine = job, engine
+        self.route = Route(engine.name, engine.device)
+        self.compiled_at = 0.0
+        self._place = None if is_left_alone else engine.place
+        self._prepared: dict[Any, Step] = {}
+        self._step: Step = job.step if isinstance(engine, XlaEngine) else self._on_kernels
+        self._function = job.wrapped(self._step, engine.place is not None)
+        self._may_pad = self.is_on_accelerator and job.model.steps_per_execution == 1
+
+    @property
+    def is_on_accelerator(self) -> bool:
+        return self._place is not None and isinstance(self.engine, XlaEngine) and has_accelerator()
+
+    def __call__(self, state: Any, batch: Any) -> Any:
+        if self._may_pad:
+            self._may_pad, job = False, self.job
+            if can_pad(job.model, job.step.__name__, batch):
+                self._function = Padded(job.model, job.step, lambda step: job.wrapped(step, True))
+        state, batch = self.placed(state, batch)
+        return self._function(state, iter([batch]))
+
+    def once(self, state: Any, batch: Any) -> Any:
+        """A single step, whatever the model's `steps_per_execution`."""
+        if self.job.model.steps_per_execution == 1:
+            return self(state, batch)
+        step = self._step if self._place is None else jax.jit(self._step)
+        return step(*self.placed(state, batch))
+
+    def placed(self, state: Any, batch: Any) -> tuple[Any, Any]:
+        """The state may come from another engine, and Keras puts batches where JAX likes."""
+        if self._place is None:
+            return state, batch
+        first = next((group[0] for group in state if group), None)
+        if not isinstance(first, jax.Array):
+            state = jax.tree.map(for_jax, state)
+        if has_accelerator() and not (
+            isinstance(first, jax.Array) and self._place in first.devices()
+        ):
+            state = jax.device_put(state, self._place)
+        if has_accelerator() and not isinstance(self.engine, XlaEngine):
+            batch = jax.device_put(batch, self._place)
+        return state, batch
+
+    def _on_kernels(self, state: Any, batch: Any) -> Any:
+        leaves, structure = jax.tree.flatten((state, batch))
+        kinds = (structure, *((leaf.shape, leaf.dtype) for leaf in leaves))
+        if kinds not in self._prepared:
+            self._prepared[kinds] = self._prepare(state, batch)
+            self.compiled_at = time.perf_counter()
+        outputs, state = self._prepared[kinds](state, batch)
+        return outputs if self.engine.place else jax.tree.map(np.asarray, outputs), state
+
+    def _prepare(self, state: Any, batch: Any) -> Step:
+        jaxpr, structure = self.job.traced(state, batch)
+        run = self._on_engine(jaxpr, _reusable(jaxpr, state)).run
+        return lambda *arguments: jax.tree.unflatten(structure, run(*jax.tree.leaves(arguments)))
+
+    def _on_engine(self, step: core.ClosedJaxpr, reusable: dict[int, int]) -> Prepared:
+        try:
+            prepared = self.engine.prepare(step, reusable)
+        except Declined as why:
+            self.leave(str(why))
+        except (HastenError, MemoryError):
+            raise
+        except Exception as error:  # A fault of ours must not cost the user a run.
+            self.leave(f"hasten failed to compile it ({type(error).__name__}: {str(error)[:200]})")
+        else:
+            for fallback in prepared.fallbacks:
+                self._fall_back(fallback.reason, is_forbidden=fallback.is_heavy)
+            return prepared
+        stock = jax.jit(XlaEngine().prepare(step, reusable).run)
+        return Prepared(lambda *leaves: stock(*map(for_jax, leaves)))
+
+    def leave(self, reason: str) -> None:
+        self._fall_back(f"the whole step, since {reason}", is_forbidden=True)
+        self.route.engine, self.route.device = XlaEngine.name, XlaEngine().device
+
+    def _fall_back(self, reason: str, is_forbidden: bool) -> None:
+        if is_forbidden and self.job.is_strict:
+            raise HastenError(
+                f"--strict forbids falling back to XLA ({reason}). Leave it out to allow that."
+            )
+        self.route.note(reason)
+
+
+def _reusable(step: core.ClosedJaxpr, state: Any) -> dict[int, int]:
+    """A step returns its new state last, and each new value may overwrite the old one."""
+    count = len(jax.tree.leaves(state))
+    first = len(step.out_avals) - count
+    if first < 0:
+        return {}
+    pairs = enumerate(zip(step.in_avals[:count], step.out_avals[first:], strict=True))
+    return {
+        first + i: i for i, (old, new) in pairs if (old.shape, old.dtype) == (new.shape, new.dtype)
+    }
+
+
+@contextlib.contextmanager
+def without_cudnn() -> Iterator[None]:
+    """Where JAX has an accelerator, Keras writes LSTMs and attention as calls that only it runs."""
+    rnn: Any = sys.modules.get("keras.src.backend.jax.rnn")
+    if not has_accelerator() or not hasattr(rnn, "_is_gpu_available"):
+        yield
+        return
+    config = sys.modules["keras"].config
+    is_available, is_flash = rnn._is_gpu_available, config.is_flash_attention_enabled()
+    rnn._is_gpu_available = lambda: False
+    config.disable_flash_attention()
+    try:
+        yield
+    finally:
+        rnn._is_gpu_available = is_available
+        if is_flash is not False:
+            config.enable_flash_attention()
