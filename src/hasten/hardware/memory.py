@@ -1,9 +1,22 @@
-"""The memory that this process may still take."""
+"""The memory that this process may take."""
 
+import contextlib
+import os
 from pathlib import Path
 
 from hasten.hardware import cgroups
 from hasten.hardware.system_files import ROOT, find_in
+
+
+def total_memory(root: Path = ROOT) -> int | None:
+    """In bytes, within the limits of this process's control groups."""
+    sizes = [cgroups.memory_limit(root)]
+    if found := find_in(root / "proc/meminfo", r"MemTotal:\s*(\d+) kB"):
+        sizes.append(1024 * int(found))
+    else:
+        with contextlib.suppress(AttributeError, ValueError, OSError):  # Windows has no sysconf.
+            sizes.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
+    return min((size for size in sizes if size is not None), default=None)
 
 
 def free_memory(root: Path = ROOT) -> int | None:

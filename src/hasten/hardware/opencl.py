@@ -53,7 +53,7 @@ def find_opencl_devices() -> list[OpenClDevice]:
 def _listed(function: "ctypes._FuncPointer", *first: object) -> list[int]:
     handles, count = (ctypes.c_void_p * 256)(), ctypes.c_uint32()
     status = function(*first, len(handles), handles, ctypes.byref(count))
-    return [] if status else list(handles[: count.value])
+    return [] if status else [handle for handle in handles[: count.value] if handle]
 
 
 def _described(library: ctypes.CDLL, handle: int) -> OpenClDevice:
