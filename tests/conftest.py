@@ -15,10 +15,12 @@ os.environ.update(
     KERAS_BACKEND="jax",
     KERAS_HOME=f"{HOME}/keras",
     HASTEN_CACHE_DIR=f"{HOME}/cache",
+    HASTEN_CONFIG_DIR=f"{HOME}/config",
     TF_CPP_MIN_LOG_LEVEL="3",
 )
-for name in ("HASTEN_DEVICE", "HASTEN_ISA", "HASTEN_ERA", "HASTEN_DATA_DIR", "DATA"):
-    os.environ.pop(name, None)
+for name in ("DEVICE", "PRECISION", "ISA", "ERA", "DATA_DIR"):
+    os.environ.pop(f"HASTEN_{name}", None)
+os.environ.pop("DATA", None)
 # In a background job Ctrl-C is ignored, and children would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 

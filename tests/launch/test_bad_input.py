@@ -6,7 +6,11 @@ MISTAKES = {
     "holds no __main__.py": ["."],
     "no such module": ["-m", "missing.tool"],
     "Name a script": [],
-    "Use auto, cpu or xla": ["--device", "gpu9", "train.py"],
+    "Use auto, cpu, xla or a name from": ["--device", "gpu9", "train.py"],
+    "'cuda:-1', which hasten does not know": ["--device", "cuda:-1", "train.py"],
+    "Cannot train on cuda:99: this machine has only cpu": ["--device", "cuda:99", "train.py"],
+    "opencl needs the jax back end": ["--backend", "torch", "--device", "opencl", "train.py"],
+    "Use float32 or bf16": ["--precision", "half", "train.py"],
     "its folder does not exist": ["--report", "missing/report.json", "train.py"],
     "it is a folder": ["--report", ".", "train.py"],
     "not a directory": ["--report", "train.py/report.json", "train.py"],
@@ -40,7 +44,7 @@ def test_a_mistake_in_the_environment_names_the_variable(variable, folder):
     assert_refused(folder.hasten("train.py", **{variable: "sse"}), f"{variable} is 'sse'")
 
 
-@pytest.mark.parametrize("command", [["--help"], ["run", "--help"]])
+@pytest.mark.parametrize("command", [["--help"], ["run", "--help"], ["setup", "--help"]])
 def test_help_imports_no_framework(command, folder):
     done = folder.run(HASTEN, *command, PYTHONPROFILEIMPORTTIME=1)
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}

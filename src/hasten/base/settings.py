@@ -5,16 +5,20 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from hasten.base.device_names import KNOWN, device_name
 from hasten.base.errors import HastenError
+from hasten.base.settings_file import Saved, SettingsFile
 
-DEVICES = ("auto", "cpu", "xla")
 BACKENDS = ("jax", "tensorflow", "torch")
 ERAS = ("keras2", "tf1", "tf1.15", "tf2", "keras3")
 INSTRUCTION_SETS = ("avx512", "avx2")
+PRECISIONS = ("float32", "bf16")
 
 
 @dataclass(frozen=True)
 class Settings:
+    """Placement narrows `device` to `auto`, `cpu`, `xla`, `opencl:N` or `metal:N`."""
+
     device: str = "auto"
     strict: bool = False
     isa: str | None = None
@@ -24,10 +28,13 @@ class Settings:
     precision: str = "float32"
     # The OpenCL and Metal GPUs that `auto` may try, such as `opencl:0`.
     portable_gpus: tuple[str, ...] = ()
+    # The flag, the variable or the file that named the device, and what that file holds.
+    device_source: str = "--device"
+    saved: Saved | None = None
 
     @staticmethod
     def choose(**flags: Any) -> "Settings":
-        """From flags, and from the environment where they are silent."""
+        """From flags, and where they are silent from the environment, then the settings file."""
 
         def given(name: str) -> tuple[str | None, str]:
             if flags.get(name) is not None:
@@ -35,14 +42,27 @@ class Settings:
             variable = f"HASTEN_{name.upper()}"
             return os.environ.get(variable) or None, variable
 
+        device, source = given("device")
+        saved = None
+        if device is None and (saved := (file := SettingsFile.of_user()).read()):
+            device, source = saved.device, str(file.path)
         return Settings(
-            device=_one_of(DEVICES, *given("device")) or "auto",
+            device="auto" if device is None else _device(device, source),
+            device_source=source,
+            saved=saved,
+            precision=_one_of(PRECISIONS, *given("precision")) or "float32",
             strict=bool(flags.get("strict")),
             isa=_one_of(INSTRUCTION_SETS, *given("isa")),
             backend=_one_of(BACKENDS, flags.get("backend"), "--backend"),
             era=_one_of(ERAS, *given("era")),
             data_dir=_folder(*given("data_dir")),
         )
+
+
+def _device(value: str, source: str) -> str:
+    if (name := device_name(value)) is None:
+        raise HastenError(f"{source} is {value!r}, which hasten does not know. Use {KNOWN}.")
+    return name
 
 
 def _folder(value: str | None, source: str) -> Path | None:

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from hasten.base.errors import HastenError
-from hasten.commands import run
+from hasten.commands import devices, run, setup
 from hasten.launch.summary import say
 
 _USAGE_ERROR = 2
+_INTERRUPTED = 130
 
 
 class _Parser(argparse.ArgumentParser):
@@ -34,11 +35,15 @@ def main(argv: Sequence[str] | None = None) -> int:
         description="Train an unchanged Keras script as fast as the hardware at hand allows.",
     )
     parser.add_argument("--version", action=_ShowVersion, nargs=0, help="show the version and exit")
-    run.register(parser.add_subparsers(title="commands", metavar="COMMAND", required=True))
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for command in (run, devices, setup):
+        command.register(commands)
     try:
         args = parser.parse_args(argv)
         action = args.prepare(args)
     except HastenError as error:
         say([str(error)])
         return _USAGE_ERROR
+    except KeyboardInterrupt:  # While a device was being checked, or at a question.
+        return _INTERRUPTED
     return int(action())

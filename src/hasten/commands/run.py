@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from hasten.base.errors import HastenError
-from hasten.base.settings import BACKENDS, DEVICES, ERAS, Settings
+from hasten.base.settings import BACKENDS, ERAS, PRECISIONS, Settings
 
 
 def register(commands: Any) -> None:
@@ -19,8 +19,13 @@ def register(commands: Any) -> None:
     parser.add_argument(
         "--device",
         metavar="D",
-        help=f"{', '.join(DEVICES)}: cpu is hasten's own kernels, xla is stock JAX "
-        "(default: HASTEN_DEVICE, or auto)",
+        help="auto, cpu (hasten's own kernels), xla (stock JAX) or a name from `hasten devices` "
+        "(default: HASTEN_DEVICE, then what `hasten setup` saved, then auto)",
+    )
+    parser.add_argument(
+        "--precision",
+        metavar="P",
+        help=f"{' or '.join(PRECISIONS)}, which turns on mixed precision (default: float32)",
     )
     parser.add_argument(
         "--backend",
@@ -58,8 +63,6 @@ def prepare(args: argparse.Namespace) -> Callable[[], int]:
     from hasten.launch.script import find_module, find_script
 
     settings = Settings.choose(**vars(args))
-    if settings.device == "cpu" and settings.backend not in (None, "jax"):
-        raise HastenError("--device cpu needs the jax back end. Leave out --device or --backend.")
     words = [*(args.module or ()), *args.script]
     name, *arguments = words[words[:1] == ["--"] :] or [None]
     if name is None:
@@ -74,12 +77,12 @@ def prepare(args: argparse.Namespace) -> Callable[[], int]:
         raise HastenError(
             f"The report would overwrite {args.report!r}. Give --report a .json file."
         )
+    take_part(settings, target.entry, report)
 
     def run() -> int:
-        take_part(settings, target.entry, report)
         kept = [
             f"--{key.replace('_', '-')}={getattr(args, key)}"
-            for key in ("era", "data_dir", "report")
+            for key in ("precision", "era", "data_dir", "report")
             if getattr(args, key)
         ]
         run_showing_failures(target, [*kept, *["-m"] * (args.module is not None), name, *arguments])

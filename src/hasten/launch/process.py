@@ -1,20 +1,25 @@
 """Sets up a process: the hooks into Keras, the same in its children, and the words at exit."""
 
 import atexit
+import dataclasses
 import gc
 import os
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from hasten.base.report import ReportFile
+from hasten.base.report import Record, ReportFile
 from hasten.base.settings import Settings
+from hasten.hardware.machine import Machine
 from hasten.launch.children import Spool
 from hasten.launch.imports import around_import
+from hasten.launch.placement.choose import place
+from hasten.launch.placement.result import Placement
 from hasten.launch.summary import say, summary
 from hasten.legacy import backends, setup
 from hasten.legacy.reading.sources import reader
-from hasten.legacy.record import script
+from hasten.legacy.record import is_old, script
 from hasten.training import hook
 from hasten.training.journal import Journal
 
@@ -26,14 +31,16 @@ def take_part(
     entry: Path | None = None,
     report: ReportFile | None = None,
     parent: Spool | None = None,
+    placement: Placement | None = None,
 ) -> "Process":
     """Only the first call counts.
 
-    `entry` is the file that was run, and `parent` is where a child leaves its records.
+    `entry` is the file that was run, and `parent` is where a child leaves its records. A child
+    is given its parent's `placement`, since a probe would find the device taken.
     """
     global _process
     if _process is None:
-        _process = Process(settings, entry, report, parent)
+        _process = Process(settings, entry, report, parent, placement)
     return _process
 
 
@@ -44,8 +51,9 @@ class Process:
         entry: Path | None,
         report: ReportFile | None,
         parent: Spool | None,
+        placement: Placement | None,
     ) -> None:
-        self._settings, self._entry, self._report = settings, entry, report
+        self._entry, self._report = entry, report
         self._spool, self._is_child = parent or Spool.new(), parent is not None
         self._journal = Journal(on_change=self._tell_parent)
         self._tie: str | None = None
@@ -55,6 +63,9 @@ class Process:
         if entry is not None and entry.suffix == ".py":
             reader.read_script(entry)
         setup.start(settings)
+        self._placement = placement or place(settings, Machine.here(), _needed_backend)
+        self._settings = self._placement.settings
+        _export(self._placement.variables)
         around_import("keras", self._after_keras, self._before_keras)
         around_import("multiprocessing.spawn", self._hook_spawning)
         if hasattr(os, "register_at_fork"):
@@ -62,8 +73,17 @@ class Process:
         atexit.register(self._finish)
 
     def _before_keras(self) -> None:
+        named = os.environ.get("KERAS_BACKEND")
         tie = backends.choose(self._settings.backend, self._entry)
         self._tie = None if tie is None else str(tie)
+        _export(self._placement.variables)  # Many scripts set these for the author's machine.
+        # Only now is it known whether the script names a back end, or its notebook needs one.
+        is_free = tie is None and os.environ["KERAS_BACKEND"] != named
+        if (road := self._placement.offer) and (
+            os.environ["KERAS_BACKEND"] == road.library or (is_free and not self._settings.backend)
+        ):
+            self._settings = dataclasses.replace(self._settings, backend=road.library)
+            _export({**road.variables, "KERAS_BACKEND": road.library})
         hook.before_keras(self._settings)
 
     def _after_keras(self, keras: Any) -> None:
@@ -79,7 +99,7 @@ class Process:
         spawn.get_preparation_data = lambda name: {**original(name), "hasten": self}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return take_part, (self._settings, self._entry, None, self._spool)
+        return take_part, (self._settings, self._entry, None, self._spool, self._placement)
 
     def _become_child(self) -> None:
         self._is_child = True
@@ -95,7 +115,12 @@ class Process:
         notes = [line for line in script.lines() if line not in self._said]
         told, self._told = self._told, len(records)
         self._said.update(notes)
-        return notes + summary(records[told:])
+        return notes + summary(records[told:]) + self._passed_over(records)
+
+    def _passed_over(self, records: list[Record]) -> list[str]:
+        lines = [line for line in self._placement.unused(records) if line not in self._said]
+        self._said.update(lines)
+        return lines
 
     def _finish(self) -> None:
         if self._is_child:
@@ -104,10 +129,27 @@ class Process:
         entries = sorted([*self._journal.entries(), *self._spool.collect()], key=lambda e: e[0])
         records = [record for _, record in entries]
         lines = [line for line in script.lines() if line not in self._said]
-        lines += summary(records[self._told :], self._tie)
+        lines += summary(records[self._told :], self._tie) + self._passed_over(records)
         if self._report is not None:
             try:
                 self._report.write(records)
             except OSError as error:
                 lines.append(f"could not write the report to {self._report.path}: {error.strerror}")
         say(lines)
+
+
+def _needed_backend() -> str | None:
+    """The back end that Keras is on already, was told to use, or has to use for the script."""
+    if hasattr(keras := sys.modules.get("keras"), "Model"):
+        return str(keras.backend.backend())  # type: ignore[union-attr]
+    named = os.environ.get("KERAS_BACKEND")
+    if named == "torch" or (named == "tensorflow" and not is_old()):
+        return named
+    tie = None if named == "jax" else reader.first_tie()
+    return None if tie is None else tie.backend
+
+
+def _export(variables: Mapping[str, str]) -> None:
+    os.environ.update(variables)
+    if "JAX_PLATFORMS" in variables and (jax := sys.modules.get("jax")):
+        jax.config.update("jax_platforms", variables["JAX_PLATFORMS"])  # It was read on import.
