@@ -18,6 +18,7 @@ from hasten.launch.placement.choose import place
 from hasten.launch.placement.result import Placement
 from hasten.launch.summary import say, summary
 from hasten.legacy import backends, setup
+from hasten.legacy.reading import traits
 from hasten.legacy.reading.sources import reader
 from hasten.legacy.record import is_old, script
 from hasten.training import hook
@@ -146,7 +147,9 @@ def _needed_backend() -> str | None:
     if named == "torch" or (named == "tensorflow" and not is_old()):
         return named
     tie = None if named == "jax" else reader.first_tie()
-    return None if tie is None else tie.backend
+    if tie is not None:
+        return tie.backend
+    return "jax" if traits.imports("jax") in script.traits else None
 
 
 def _export(variables: Mapping[str, str]) -> None:
