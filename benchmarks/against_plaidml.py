@@ -82,9 +82,8 @@ def main():
         ours = json.loads(output([*hasten, STEP_TIME, model]))
         for name, run in (("PlaidML", theirs), ("hasten", ours)):
             losses = f"loss {run['losses'][0]:.2f} to {run['losses'][-1]:.2f}"
-            print(
-                f"{model} {name:8} {1000 * run['step_s']:6.0f} ms, first step {run['first_s']:.0f} s, {losses}"
-            )
+            times = f"{1000 * run['step_s']:6.0f} ms, first step {run['first_s']:.0f} s"
+            print(f"{model} {name:8} {times}, {losses}")
         ratios.append(theirs["step_s"] / ours["step_s"])
         print(f"{model} {ratios[-1]:.1f}x", flush=True)
     return int(min(ratios) < TARGET)

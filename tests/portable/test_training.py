@@ -21,11 +21,11 @@ def alike(script, **options):
     return assert_trains_alike(script, device="opencl:0", engine="portable", **options)
 
 
-def linear():
+def linear(**options):
     model = keras.Sequential(
         [keras.Input((6, 6, 2)), layers.Flatten(), layers.Dense(1, use_bias=False)]
     )
-    model.compile("sgd", "mse")
+    model.compile("sgd", "mse", **options)
     return model
 
 
@@ -78,7 +78,7 @@ def test_auto_moves_to_a_quicker_device_in_the_middle_of_a_fit(monkeypatch, tmp_
     monkeypatch.setattr(trial, "step_time", lambda *_: times.pop(0))
 
     def script():
-        model = linear()
+        model = linear(steps_per_execution=2)
         return model.fit(X, Y, 2, verbose=0).history, model.get_weights()
 
     options = {"device": "auto", "strict": False, "portable_gpus": ("opencl:0",)}

@@ -8,7 +8,7 @@ from keras import layers
 from support.training import assert_trains_alike, hastened, small_data, small_model
 
 from hasten.base.cache import Cache
-from hasten.training import grouping, padding
+from hasten.training import checking, grouping, padding
 
 X, Y = small_data(43)
 
@@ -133,3 +133,13 @@ def test_bf16_is_used_where_it_can_be_and_otherwise_said(device, precision):
         keras.config.set_dtype_policy("float32")
     (record,) = records()
     assert (record.precision, len(record.fallbacks)) == (precision, precision == "float32")
+
+
+def test_a_large_first_step_is_checked_on_fewer_rows(monkeypatch, tmp_path):
+    real, rows = checking._on_the_cpu, []
+    monkeypatch.setenv("HASTEN_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(checking, "_MOST_MULTIPLICATIONS", 1)
+    monkeypatch.setattr(checking, "_on_the_cpu", lambda *a: rows.append(len(a[2][0])) or real(*a))
+    for _ in range(2):
+        alike(lambda: small_model("adam").fit(X, Y, 20, verbose=0).history)
+    assert rows == [2, 2]

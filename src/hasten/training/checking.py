@@ -1,5 +1,6 @@
 """Compares the first step on a new device with XLA's on the CPU. Drivers have been wrong before."""
 
+import contextlib
 from typing import Any
 
 import jax
@@ -8,6 +9,7 @@ from jax.extend import core
 
 from hasten.base.cache import Cache
 from hasten.base.errors import HastenError
+from hasten.engines.jaxprs import multiplications
 from hasten.training.runners import Runner
 
 # Accelerators multiply with 8 or 10 bits by default. A nudge of that size to the state shows how
@@ -15,6 +17,8 @@ from hasten.training.runners import Runner
 _NUDGE = 2e-3
 _TIMES_THE_NUDGE = 3
 _SHARE_OF_A_CHANGE = 0.05
+# A batch for a large GPU would take the CPU minutes and all its memory, so it is cut short.
+_MOST_MULTIPLICATIONS = 2e10
 
 
 class WrongDevice(HastenError):
@@ -25,10 +29,15 @@ def check_once(runner: Runner, state: Any, batch: Any) -> None:
     """`state` is left as it is. Raises `WrongDevice`."""
     if runner.engine.identity is None or Cache.of_user().get(_key(runner)):
         return
-    state, batch = jax.tree.map(np.array, (state, batch))
     step, _ = runner.job.traced(state, batch)
-    if step.effects:  # They would happen three times more.
+    # Side effects would happen three times more, and a user may have kept JAX off the CPU.
+    if step.effects or "cpu" not in (jax.config.jax_platforms or "cpu"):  # type: ignore[attr-defined]
         return
+    state, batch = jax.tree.map(np.array, (state, batch))
+    if (share := _MOST_MULTIPLICATIONS / max(1, multiplications(step.eqns))) < 1:
+        with contextlib.suppress(ValueError, TypeError):  # The model may insist on its batch size.
+            fewer = jax.tree.map(lambda each: each[: max(2, int(len(each) * share))], batch)
+            step, batch = runner.job.traced(state, fewer)[0], fewer
     actual = _changes(runner.once(jax.tree.map(np.array, state), batch), state)
     if runner.route.engine != runner.engine.name:
         return

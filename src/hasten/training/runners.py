@@ -83,18 +83,15 @@ class Runner:
 
     def placed(self, state: Any, batch: Any) -> tuple[Any, Any]:
         """The state may come from another engine, and Keras puts batches where JAX likes."""
-        if self._place is None:
+        first, place = next((group[0] for group in state if group), None), self._place
+        if place is None or (isinstance(first, jax.Array) and not has_accelerator()):
             return state, batch
-        first = next((group[0] for group in state if group), None)
-        if not isinstance(first, jax.Array):
-            state = jax.tree.map(for_jax, state)
-        if has_accelerator() and not (
-            isinstance(first, jax.Array) and self._place in first.devices()
+        if (
+            not isinstance(first, jax.Array)
+            or next(iter(first.devices())).platform != place.platform
         ):
-            state = jax.device_put(state, self._place)
-        if has_accelerator() and not isinstance(self.engine, XlaEngine):
-            batch = jax.device_put(batch, self._place)
-        return state, batch
+            state = jax.device_put(jax.tree.map(for_jax, state), place)
+        return state, batch if isinstance(self.engine, XlaEngine) else jax.device_put(batch, place)
 
     def _on_kernels(self, state: Any, batch: Any) -> Any:
         leaves, structure = jax.tree.flatten((state, batch))
