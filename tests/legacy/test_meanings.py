@@ -39,7 +39,7 @@ def test_family_of_old_calls(name, folder):
 
 
 TIMELESS = """
-    import keras
+    import h5py, keras, pickle
     import numpy as np
     from keras.layers import *
 
@@ -50,6 +50,14 @@ TIMELESS = """
         x = np.random.rand(4, 9, 9, 1)
         log = model.fit(x, np.ones(4), sample_weight=np.arange(4), verbose=0)
         print(log.history, model.metrics_names, [each.tolist() for each in model.get_weights()])
+
+    print(pickle.loads(pickle.dumps(model)).optimizer.iterations.numpy())
+    model.save_weights("model.weights.h5")
+    h5py.File("model.weights.h5").visit(print)
+    print(Dense(1, keras.activations.hard_sigmoid).get_config()["activation"])
+    print(hasattr(keras.layers, "CuDNNLSTM"), getattr(keras.backend, "mean", None))
+    pickle.dumps([keras.Input, keras.utils.to_categorical])
+    model.predict_proba = None
 """
 
 

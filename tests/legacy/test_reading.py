@@ -36,7 +36,11 @@ ERAS = {
         KERAS + "print 'hello'",
     ],
     "tf1": [TF + "tf.contrib.tpu.keras_to_tpu_model(m)"],
-    "tf1.15": [TF + "tf.train.AdamOptimizer()", TF + "h.history['acc']"],
+    "tf1.15": [
+        TF + "tf.train.AdamOptimizer()",
+        TF + "h.history['acc']",
+        TF + "m.compile(metrics=['mae'])\nh.history['val_mean_absolute_error']",
+    ],
     "tf2": [
         TF + "tf.keras.optimizers.Adam(lr=1)",
         TF + "tf.distribute.TPUStrategy(r)",
@@ -49,6 +53,9 @@ ERAS = {
         KERAS + "import torch\ntorch.optim.Adam(p, lr=1)",
         KERAS + "m.compile(metrics=['acc'])\nh.history['val_acc']",
         KERAS + "scores['acc']\nh.history.get('acc') or h.history['accuracy']",
+        KERAS + "m.compile(metrics=[MeanSquaredError()])\nh.history['mean_squared_error']",
+        TF
+        + "try: TPUClusterResolver()\nexcept ValueError: pass\nelse: tf.distribute.TPUStrategy()",
         KERAS + "def predict_classes(): pass\nself.predict_classes()",
         KERAS + "try:\n  from keras.engine import Layer\nexcept ImportError:\n  pass",
         KERAS + "if keras.__version__ < '3': m.fit_generator(g)",
@@ -95,6 +102,8 @@ TIES = {
         "class Own(keras.Model):\n  def train_step(self, data): loss.backward()",
     ],
     None: [
+        TF + "tf.train.CheckpointOptions()",
+        "class Trainer:\n  def train_step(self, batch): pass",
         TF + layer("return tf.reduce_sum(tf.nn.relu(x), axis=1, keep_dims=True, name='s')"),
         TF + "def load(p): return tf.io.read_file(p)\ndata.map(load)",
         TF + "words = keras.layers.TextVectorization()\ndata.map(words)",

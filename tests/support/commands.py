@@ -46,7 +46,8 @@ class Folder:
     def without_tensorflow(self):
         """Variables under which it is not installed."""
         self.write(".site/sitecustomize.py", NO_TENSORFLOW)
-        return {"PYTHONPATH": self.path / ".site"}
+        folders = str(self.path / ".site"), os.environ.get("PYTHONPATH")
+        return {"PYTHONPATH": os.pathsep.join(filter(None, folders))}
 
     def start(self, *command, **variables):
         env = {name: value for name, value in os.environ.items() if name != "KERAS_BACKEND"}

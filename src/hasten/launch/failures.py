@@ -13,6 +13,7 @@ from hasten.base.errors import HastenError, size_text
 from hasten.launch.script import Target
 from hasten.launch.summary import say
 from hasten.legacy import backends, packages, places
+from hasten.legacy.record import is_old
 
 _PACKAGE = Path(__file__).parents[1]
 
@@ -64,6 +65,12 @@ def _our_message(error: BaseException) -> str | None:
     if isinstance(error, ModuleNotFoundError) and error.name in ("tensorflow", "torch"):
         return str(
             packages.missing(error.name, f"{places.in_traceback(error)} imports {error.name}")
+        )
+    if is_old() and "A KerasTensor cannot be used as input to a JAX function" in str(error):
+        inner = (places.in_traceback(each) for each in reversed(list(backends.causes(error))))
+        return (
+            f"{next(filter(None, inner), 'the script')}: a symbolic tensor is used here outside "
+            "the model's graph, which today's Keras cannot do. Pass it to the layer as an input."
         )
     wanted = re.search(
         r"RESOURCE_EXHAUSTED: Out of memory (?:\w+ )*?(\d+) bytes", str(error.args[:1])

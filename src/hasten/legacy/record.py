@@ -1,5 +1,6 @@
 """What is known about the script in this process, and what has been translated for it."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from hasten.base.errors import HastenError
@@ -57,6 +58,14 @@ class Record:
     possible_eras: Eras = eras.ANY
     era: str = eras.TODAY
     sign_of_age: Clue | None = None
+
+    def add_clues(self, clues: Iterable[Clue]) -> None:
+        """A clue that says the same as an earlier one adds nothing."""
+        known = {(clue.eras, clue.is_proof) for clue in self.clues}
+        for clue in clues:
+            if (clue.eras, clue.is_proof) not in known:
+                known.add((clue.eras, clue.is_proof))
+                self.clues.append(clue)
 
     def weigh_clues(self) -> None:
         """Proof of Keras 3 comes first. A clue that contradicts those before it is passed over."""

@@ -6,7 +6,7 @@ import sys
 from typing import Any
 
 from hasten.base.settings import Settings
-from hasten.legacy import datasets
+from hasten.legacy import datasets, old_numpy
 from hasten.legacy.names.importing import watch_imports
 from hasten.legacy.old_tensorflow import strategies, tpu
 from hasten.legacy.reading import traits
@@ -14,6 +14,7 @@ from hasten.legacy.record import is_old, note, script
 
 _PARTS = """seeds running recurrent arguments layers metrics optimizers models compiling
     added_losses fitting callbacks saving"""
+_ON_DEMAND = {traits.TENSOR_METHODS: "tensors", traits.VARIABLES: "variables"}
 
 
 def start(settings: Settings) -> None:
@@ -29,14 +30,16 @@ def after_reading() -> None:
         # JAX reads TPU_NAME too, so it is made up only for a script that is known to be old.
         if traits.mentions(name) in script.traits and (name != "TPU_NAME" or is_old()):
             os.environ.setdefault(name, value)
-    if "keras" in sys.modules and traits.TENSOR_METHODS in script.traits:
-        _install("tensors")
+    for trait, part in _ON_DEMAND.items():
+        if "keras" in sys.modules and trait in script.traits:
+            _install(part)
 
 
 def after_keras(keras: Any) -> None:
     try:
         for part in _PARTS.split():
             _install(part)
+        old_numpy.install(sys.modules["numpy"])
         if datasets.folder:
             datasets.serve()
         after_reading()

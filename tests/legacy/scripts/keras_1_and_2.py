@@ -189,6 +189,53 @@ def check_seeds_and_utilities():
     assert Tokenizer(num_words=5).texts_to_sequences(["a"]) == [[]]
 
 
+def check_a_loss_that_names_the_models_tensors():
+    x = Input((3,))
+    mean = Dense(3)(x)
+    noisy = Lambda(lambda m: m + K.random_normal(K.shape(m)), (3,))(mean)
+    size = K.mean(K.square(mean), axis=-1)
+
+    def penalty(true, found):
+        return size
+
+    def loss(true, found):
+        return K.mean(K.abs(found - 2 * noisy + true), axis=-1) + penalty(true, found)
+
+    model = Model(x, Lambda(lambda z: 2 * z)(noisy))
+    model.compile(keras.optimizers.SGD(lr=0.3), loss, [penalty])
+    before = (Model(x, mean).predict(X) ** 2).mean()
+    history = model.fit(X, X, epochs=2, verbose=0).history
+    np.testing.assert_allclose(history["loss"][0], np.abs(X).mean() + before, 1e-5)
+    np.testing.assert_allclose(history["penalty"][0], before, 1e-5)
+    assert history["penalty"][1] < before
+
+
+def check_results_come_in_the_order_of_the_outputs():
+    x = Input((3,))
+    model = Model(x, [Lambda(lambda x: 0 * x, name=name)(x) for name in "za"])
+    model.compile("sgd", "mse", ["mae"])
+    assert model.test_on_batch(X, [0 * X + 2, 0 * X + 3]) == [13, 4, 9, 2, 3]
+    metrics = ["z_mean_absolute_error", "a_mean_absolute_error"]
+    assert model.metrics_names == ["loss", "z_loss", "a_loss", *metrics]
+    assert model.get_output_shape_at(0) == [(None, 3)] * 2
+
+
+def check_what_callbacks_are_told_and_plain_lists():
+    class Watch(Callback):
+        def on_epoch_end(self, epoch, logs):
+            optimizer = self.model.optimizer
+            steps = K.cast(optimizer.iterations, K.dtype(optimizer.decay))
+            logs["rate"] = K.eval(optimizer.lr / (1 + optimizer.decay * steps))
+            assert (self.params["samples"], self.params["batch_size"]) == (18, 6)
+            np.testing.assert_array_equal(self.validation_data[0], X[18:])
+
+    callbacks = [keras.callbacks.LearningRateScheduler(lambda epoch: 2), Watch()]
+    model = small(keras.optimizers.SGD(decay=1))
+    log = model.fit(X.tolist(), list(Y), 6, 1, 0, callbacks, validation_split=0.25)
+    assert log.history["rate"] == [0.5]
+    assert np.zeros(1, np.float).dtype == "float64"
+
+
 for name, check in list(globals().items()):
     if name.startswith("check_"):
         check()

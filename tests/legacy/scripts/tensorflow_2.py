@@ -64,7 +64,8 @@ def check_strategies_seeds_and_checkpoints():
     model.set_weights([each + 1 for each in model.get_weights()])
     model.save_weights("steps/cp-1.ckpt")
     other.load_weights(tf.train.latest_checkpoint("steps")).expect_partial()
-    model.save("saved", save_format="tf")
+    model.compile("sgd", "mse")
+    model.save("saved", save_format="tf", options=tf.saved_model.SaveOptions())
     for each in (other, tf.keras.models.load_model("saved")):
         np.testing.assert_array_equal(each.get_weights()[0], model.get_weights()[0])
 
@@ -89,6 +90,36 @@ def check_old_metrics_and_losses():
     model.compile("sgd", tf.keras.losses.MeanSquaredError(reduction="auto"), metrics=[Count()])
     assert model.fit(X, np.ones(4), epochs=2, verbose=0).history["count"] == [104, 104]
     assert tf.keras.losses.Huber(reduction=tf.keras.losses.Reduction.AUTO)(X, X) == 0
+
+
+class Block(layers.Layer):
+    def __init__(self):
+        super().__init__()
+        self.gain = tf.Variable(tf.ones(6))
+        self.dense = layers.Dense(6, kernel_initializer=tf.constant_initializer(1.0))
+
+    def call(self, x, training, mask):
+        return self.dense(x) * self.gain if training else x
+
+
+class Schedule(tf.keras.optimizers.schedules.LearningRateSchedule):
+    scale = tf.cast(4, tf.float32)
+
+    def __call__(self, step):
+        return tf.math.rsqrt(self.scale) * tf.math.rsqrt(step + 1)
+
+
+def check_layers_and_schedules_of_the_tutorials():
+    block = Block()
+    model = tf.keras.Sequential([layers.Input((3, 6)), block])
+    np.testing.assert_allclose(block(X, True, None)[..., 0], X.sum(-1), atol=1e-6)
+    model.compile(tf.keras.optimizers.SGD(Schedule()), lambda _, found: tf.reduce_mean(found))
+    model.train_on_batch(X, X)
+    np.testing.assert_allclose(block.gain.numpy(), 1 - 0.5 * X.mean(), 1e-5)
+    strategy = tf.distribute.TPUStrategy(
+        tf.distribute.cluster_resolver.TPUClusterResolver.connect()
+    )
+    assert isinstance(strategy, tf.distribute.TPUStrategy)
 
 
 for name, check in list(globals().items()):

@@ -82,7 +82,7 @@ TWINS: Twins = {
     "dropout": lambda x, level, noise_shape=None, seed=None: common.dropout(
         x, level, noise_shape, seed
     ),
-    "dtype": lambda x: keras.backend.standardize_dtype(x.dtype),
+    "dtype": lambda x: keras.backend.standardize_dtype(getattr(x, "dtype", None)),
     "elu": lambda x, alpha=1.0: ops.elu(x, alpha),
     "expand_dims": lambda x, axis=-1: ops.expand_dims(x, axis),
     "eye": lambda size, dtype=None: ops.eye(size, dtype=dtype),

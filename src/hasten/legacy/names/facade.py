@@ -3,7 +3,9 @@
 import functools
 import importlib
 import inspect
+import linecache
 import pkgutil
+import re
 from collections.abc import Iterator
 from types import ModuleType
 from typing import Any
@@ -31,12 +33,14 @@ class Facade(ModuleType):
     _starred_at: places.Place | None = None
 
     def __getattr__(self, attribute: str) -> Any:
-        value = resolve(f"{self.__name__}.{attribute}")
-        if value is _MISSING:
+        spelled = f"{self.__name__}.{attribute}"
+        value = resolve(spelled)
+        is_unwanted = not is_old() and _is_probe(attribute) and _real_today(spelled) is _MISSING
+        if value is _MISSING and spelled.startswith("tensorflow.contrib.") and attribute[0] != "_":
+            raise no_successor(spelled)
+        if value is _MISSING or is_unwanted:
             raise AttributeError(f"module {self.__name__!r} has no attribute {attribute!r}")
-        if (
-            text := _translation(f"{self.__name__}.{attribute}")
-        ) and places.here() != Facade._starred_at:
+        if (text := _translation(spelled)) and places.here() != Facade._starred_at:
             note(text)
         return value
 
@@ -63,6 +67,21 @@ class Facade(ModuleType):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return resolve, (self.__name__,)
+
+
+def no_successor(name: str) -> Exception:
+    return cannot(name, "Use its successor in keras.layers, keras.ops or tf itself")
+
+
+def _is_probe(attribute: str) -> bool:
+    """Whether the script only asks if the name exists, to tell which version it has."""
+    caller = next(places.frames())
+    line = linecache.getline(caller.f_code.co_filename, caller.f_lineno)
+    return bool(re.search(rf"(has|get)attr\([^)]*['\"]{re.escape(attribute)}['\"]", line))
+
+
+def _real_today(spelled: str) -> Any:
+    return _imported(re.sub(r"^tensorflow\.keras\b", _KERAS_FOR_TENSORFLOW, spelled))
 
 
 class _Merge(Facade):
@@ -102,7 +121,11 @@ def exists(spelled: str) -> bool:
 
 
 def _is_left_as_it_is(spelled: str, name: str) -> bool:
-    """In a graph, and in a script that spells out `compat.v1`, optimizers are TensorFlow's own."""
+    if name == "keras.activations.hard_sigmoid":
+        return not is_old()
+    if re.fullmatch(r"tensorflow\.distribute\.((Mirrored|OneDevice)Strategy|get_strategy)", name):
+        return bool(packages.keras.backend.backend() == "tensorflow")
+    # In a graph, and in a script that spells out `compat.v1`, optimizers are TensorFlow's own.
     is_v1 = traits.GRAPH in script.traits or ("compat.v1" in spelled and not is_old())
     return is_v1 and name.startswith("tensorflow.train.") and name in tables.STAND_INS
 

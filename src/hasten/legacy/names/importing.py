@@ -14,7 +14,7 @@ from hasten.legacy import packages, places
 from hasten.legacy.names import facade, tables
 from hasten.legacy.reading import traits
 from hasten.legacy.reading.sources import reader
-from hasten.legacy.record import cannot, script
+from hasten.legacy.record import script
 
 
 def watch_imports(on_tensorflow: Callable[[], None]) -> None:
@@ -43,7 +43,7 @@ def watch_imports(on_tensorflow: Callable[[], None]) -> None:
                 on_tensorflow()
         if not facade.exists(name):
             if name.startswith("tensorflow.contrib"):
-                raise cannot(name, "Use its successor in keras.layers, keras.ops or tf itself")
+                raise facade.no_successor(name)
             return original(name, globals, locals, fromlist, level)
         return facade.resolve(name if fromlist else root)
 

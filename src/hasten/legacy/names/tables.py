@@ -35,6 +35,7 @@ OLD_MODULES = {
         "keras",
     ),
     "tensorflow.contrib.cluster_resolver": "tensorflow.distribute.cluster_resolver",
+    "tensorflow.contrib.data": "tensorflow.data.experimental",
     "tensorflow.contrib.distribute": "tensorflow.distribute",
     "tensorflow.contrib.tpu": "tensorflow.tpu",
     **_all(
@@ -128,7 +129,7 @@ _NOTHING = f"{_TENSORFLOW}.inert.nothing"
 # Names that we supply, and where they are defined.
 STAND_INS = {
     **_each("keras.layers", "CuDNNLSTM CuDNNGRU", f"{_KERAS}.recurrent"),
-    "keras.activations.hard_sigmoid": f"{_KERAS}.recurrent.hard_sigmoid_of_the_era",
+    "keras.activations.hard_sigmoid": f"{_KERAS}.recurrent.hard_sigmoid",
     **_all("keras", "Input layers.Input", f"{_KERAS}.layers.Input"),
     **_each("keras.utils", "multi_gpu_model print_summary to_categorical", f"{_KERAS}.models"),
     **_all("keras", "models.load_model saving.load_model", f"{_KERAS}.saving.load_model"),
@@ -139,6 +140,12 @@ STAND_INS = {
         get_session get_value image_dim_ordering in_test_phase in_train_phase learning_phase
         set_image_dim_ordering set_learning_phase set_value variable""",
         f"{_KERAS}.backend",
+    ),
+    "keras.backend._get_available_gpus": f"{_TENSORFLOW}.inert.no_devices",
+    "keras.layers._Merge": "keras.src.layers.merging.base_merge.Merge",
+    "keras.layers.ThresholdedReLU": "keras.src.legacy.layers.ThresholdedReLU",
+    "keras.applications.imagenet_utils._obtain_input_shape": (
+        "keras.src.applications.imagenet_utils.obtain_input_shape"
     ),
     **_all("keras.backend", "set_session manual_variable_initialization", _NOTHING),
     "plaidml.keras.install_backend": _NOTHING,

@@ -10,7 +10,7 @@ from hasten.legacy import packages
 from hasten.legacy.names import backend_twins, tensorflow_twins
 from hasten.legacy.names.tables import GONE, STAND_INS
 from hasten.legacy.packages import keras
-from hasten.legacy.record import TieError, note
+from hasten.legacy.record import TieError, is_old, note
 
 TWINS: dict[str, Callable[..., Any]] = {
     **{f"keras.backend.{name}": twin for name, twin in backend_twins.TWINS.items()},
@@ -53,19 +53,30 @@ def is_lacking(name: str, count: int, keywords: Iterable[str | None]) -> bool:
     return is_tensorflows and name not in (STAND_INS | GONE) and not _takes(name, count, keywords)
 
 
+def _needs_twin(name: str, kinds: set[str], has_twin: bool) -> bool:
+    if "symbolic" in kinds:
+        return True
+    if keras.backend.backend() == "tensorflow":
+        return False
+    if "traced" in kinds:
+        return True
+    if "variable" in kinds:
+        return is_old() or name.startswith("keras.") or _is_in_a_model()
+    if kinds == {"array"} and name.startswith("keras.") and is_old():
+        return has_twin
+    # TensorFlow's tensors stay its own in a tf.data pipeline, but are constants in a step.
+    return has_twin and (_is_in("stateless_scope") if "tensorflow" in kinds else _is_in_a_model())
+
+
 def either(name: str, original: Any) -> Callable[..., Any]:
     """A function that calls `original` or its twin, whichever suits the tensors."""
 
     def call(*arguments: Any, **options: Any) -> Any:
         kinds = set(filter(None, map(_kind, _leaves([*arguments, *options.values()]))))
-        is_on_tensorflow = keras.backend.backend() == "tensorflow"
         has_twin = _takes(name, len(arguments), options)
-        if "symbolic" in kinds and not has_twin and is_on_tensorflow:
+        if "symbolic" in kinds and not has_twin and keras.backend.backend() == "tensorflow":
             return _as_layer(original, arguments, options)
-        is_ours = "symbolic" in kinds or ("keras" in kinds and not is_on_tensorflow)
-        if has_twin and not is_on_tensorflow and not kinds:
-            is_ours = _is_in_a_model()
-        if original is not None and not is_ours:
+        if original is not None and not _needs_twin(name, kinds, has_twin):
             return original(*arguments, **options)
         if not has_twin:
             raise TieError.here("tensorflow", f"{name} on a model's tensors")
@@ -91,17 +102,23 @@ def _leaves(values: Iterable[Any]) -> Iterable[Any]:
 def _kind(value: Any) -> str | None:
     if isinstance(value, keras.KerasTensor):
         return "symbolic"
+    if isinstance(value, keras.Variable):
+        return "variable"
     package = type(value).__module__.partition(".")[0]
     is_traced = package == "jax" and isinstance(value, sys.modules["jax"].core.Tracer)
-    if is_traced or isinstance(value, keras.Variable) or (package == "torch" and _is_in_a_model()):
-        return "keras"
-    return "tensorflow" if package == "tensorflow" and hasattr(value, "dtype") else None
+    if is_traced or (package == "torch" and _is_in_a_model()):
+        return "traced"
+    if not hasattr(value, "dtype"):
+        return None
+    return "tensorflow" if package == "tensorflow" else "array"
+
+
+def _is_in(scope: str) -> bool:
+    return keras.src.backend.common.global_state.get_global_attribute(scope) is not None
 
 
 def _is_in_a_model() -> bool:
-    scopes = ("current_call_ctx", "stateless_scope", "symbolic_scope")
-    state = keras.src.backend.common.global_state
-    return any(state.get_global_attribute(scope) is not None for scope in scopes)
+    return any(map(_is_in, ("current_call_ctx", "stateless_scope", "symbolic_scope")))
 
 
 def _as_array(value: Any) -> Any:

@@ -66,6 +66,7 @@ def _construct(
     recurrent.choose_gates(known, len(arguments), options)
     batch_shape = _input_shape(owner, options)
     weights = None if "weights" in known else options.pop("weights", None)
+    _accept_old_calls(type(instance))
     original(instance, *map(_activation, arguments), **options)
     if batch_shape:
         vars(instance)["_old_batch_shape"] = batch_shape
@@ -74,6 +75,31 @@ def _construct(
         wrap(instance, "build", functools.partial(_build_with, instance, weights))
     seeds.give_generator(instance)
     return None
+
+
+@functools.cache
+def _accept_old_calls(kind: Any) -> None:
+    """Keras used to pass `training` and `mask` even with no value, and took them by position."""
+    call = vars(kind).get("call")
+    if not inspect.isfunction(call) or not places.is_users(call.__globals__):
+        return
+    names = call.__code__.co_varnames[1 : call.__code__.co_argcount]
+    defaults = call.__defaults__ or ()
+    required = list(names[1 : len(names) - len(defaults)])
+    while required and required.pop() in ("training", "mask"):
+        call.__defaults__ = defaults = (None, *defaults)
+    if "training" in names[1:]:
+        wrap(kind, "__call__", functools.partial(_by_keyword, call, names))
+
+
+def _by_keyword(
+    call: Any, names: tuple[str, ...], original: Any, layer: Any, /, *arguments: Any, **options: Any
+) -> Any:
+    at = names.index("training")
+    if type(layer).call is call and at < len(arguments) <= len(names):
+        options |= dict(zip(names[at:], arguments[at:], strict=False))
+        arguments = arguments[:at]
+    return original(layer, *arguments, **options)
 
 
 def _kernel_size(owner: type, arguments: tuple[Any, ...], options: Options) -> tuple[Any, ...]:

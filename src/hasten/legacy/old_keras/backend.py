@@ -73,6 +73,8 @@ eval = get_value
 
 
 def set_value(x: Any, value: Any) -> None:
+    if not hasattr(x, "assign"):
+        raise cannot("K.set_value on what is now a plain number", "Compile with a new optimizer")
     note("K.set_value is assign")
     running.sync()
     x.assign(np.asarray(value, keras.backend.standardize_dtype(x.dtype)))
@@ -117,13 +119,9 @@ def function(inputs: Any, outputs: Any, updates: Any = None, **_: Any) -> Callab
 
     def call(values: Any) -> Any:
         running.sync()
-        given = (
-            keras.tree.flatten(values)
-            if len(flat) > 1
-            else values
-            if isinstance(values, list | tuple)
-            else [values]
-        )
+        given = values if isinstance(values, list | tuple) else [values]
+        if len(given) != len(flat):
+            given = keras.tree.flatten(given)
         pairs = list(zip(flat, given, strict=True))
         training = any(value for each, value in pairs if each is _PHASE)
         results = model(

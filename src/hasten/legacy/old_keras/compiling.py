@@ -3,6 +3,7 @@
 import contextlib
 import inspect
 from collections.abc import Iterator
+from types import SimpleNamespace
 from typing import Any
 
 import keras
@@ -11,7 +12,7 @@ from hasten.base.patching import wrap
 from hasten.legacy import eras
 from hasten.legacy.eras import Meaning
 from hasten.legacy.names.tables import LOSS_NAMES
-from hasten.legacy.old_keras import update_rules
+from hasten.legacy.old_keras import added_losses, update_rules
 from hasten.legacy.reading import traits
 from hasten.legacy.record import applies, cannot, is_old, note, script
 
@@ -31,7 +32,8 @@ _NO_LONGER_NEEDED = (
 
 
 def install() -> None:
-    wrap(keras.Model, "compile", _compile)
+    # Keras loads a model without compiling it if its `compile` is any other than the trainer's.
+    wrap(next(c for c in keras.Model.__mro__ if "compile" in vars(c)), "compile", _compile)
     wrap(keras.Model, "compute_loss", _compute_loss)
 
 
@@ -52,8 +54,10 @@ def _compile(original: Any, model: Any, /, *arguments: Any, **options: Any) -> N
             options[key] = keras.tree.map_structure(_todays_name, options[key])
         if key != "loss":
             options[key] = _for_each_output(model, options[key])
+    added_losses.connect(model, options)
     original(model, **options)
-    vars(model)["_flags_when_compiled"] = _flags(model)
+    # Keras would save the layers in a list or a dictionary under that attribute's name.
+    vars(model)["_when_compiled"] = SimpleNamespace(flags=_flags(model))
 
 
 def _is_numbers(value: Any) -> bool:
@@ -128,7 +132,7 @@ def as_compiled(model: Any) -> Iterator[None]:
     """For training. GANs freeze a compiled model, and give two models one optimizer."""
     changed = [
         (each, flag)
-        for each, flag in vars(model).get("_flags_when_compiled", ())
+        for each, flag in getattr(vars(model).get("_when_compiled"), "flags", ())
         if each._trainable != flag
     ]
     if changed and not applies(_COMPILED_FLAGS):
@@ -151,5 +155,5 @@ def _own_optimizer(model: Any) -> None:
     if not optimizer.built or not (is_shared or is_old()):
         return
     if set(map(id, optimizer._trainable_variables)) != set(map(id, model.trainable_variables)):
-        note("an optimizer that serves two sets of weights keeps averages for each")
+        note(update_rules.TWO_SETS)
         model.optimizer, model.train_function = update_rules.sibling(optimizer), None

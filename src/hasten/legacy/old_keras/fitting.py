@@ -9,10 +9,11 @@ from typing import Any
 
 import keras
 import numpy as np
+from keras.src.legacy.preprocessing import image
 
 from hasten.base.patching import wrap
 from hasten.legacy import eras, places
-from hasten.legacy.old_keras import callbacks, compiling, running
+from hasten.legacy.old_keras import compiling, layers, logs, running
 from hasten.legacy.record import cannot, is_old, note, script
 
 Options = dict[str, Any]
@@ -45,11 +46,20 @@ def install() -> None:
         wrap(keras.Model, f"{name}_on_batch", functools.partial(_run_batch, name))
     keras.Model.predict_classes = _predict_classes
     # Other libraries take a `predict_proba` for a classifier's, so only the script finds it.
-    keras.Model.predict_proba = property(_predict_proba)
+    keras.Model.predict_proba = property(_predict_proba, layers.setter("predict_proba"))
+    image.Iterator.next = lambda batches: next(batches)
+    wrap(keras.Model, "_flatten_metrics_in_order", _in_the_old_order)
     names = keras.Model.metrics_names
     keras.Model.metrics_names = property(
-        lambda model: callbacks.metrics_names(model) if is_old() else names.fget(model)
+        lambda model: logs.metrics_names(model) if is_old() else names.fget(model)
     )
+
+
+def _in_the_old_order(original: Any, model: Any, values: dict[str, Any]) -> Any:
+    if not is_old() or len(values) == 1:
+        return original(model, values)
+    keys = dict.fromkeys([*logs.todays_keys(model), *sorted(values)])
+    return [values[key] for key in keys if key in values]
 
 
 def _from_generator(model: Any, name: str, *arguments: Any, **options: Any) -> Any:
@@ -103,9 +113,33 @@ def _modernize(options: Options) -> None:
         if isinstance(options.get(key), float | np.floating):
             note(f"{key}= is rounded up")
             options[key] = math.ceil(options[key])
+    _modernize_data(options)
     if isinstance(options.get("class_weight"), list | np.ndarray | str):
         note("class_weight= is ignored, as it was, since it is not a dictionary")
         del options["class_weight"]
+
+
+def _modernize_data(options: Options) -> None:
+    for key in options.keys() & {"x", "y", "sample_weight", "validation_data"}:
+        data = options[key]
+        if inspect.isfunction(data):
+            note("the dataset is what the function returns")
+            options[key] = data()
+        elif key != "validation_data":
+            options[key] = _as_array(data)
+        elif isinstance(data, tuple | list):
+            options[key] = type(data)(map(_as_array, data))
+
+
+def _as_array(data: Any) -> Any:
+    """A list of plain numbers or strings, at any depth, and not one of arrays."""
+    first = data
+    while isinstance(first, list) and first:
+        first = first[0]
+    if first is data or not np.isscalar(first):
+        return data
+    note("a list of values is an array")
+    return np.array(data, object if isinstance(first, str) else None)
 
 
 def _as_it_was(name: str, options: Options) -> None:
@@ -118,20 +152,15 @@ def _as_it_was(name: str, options: Options) -> None:
             options["x"], options.get("steps_per_epoch"), options.get("shuffle", name == "fit")
         )
     if name == "fit":
-        options["callbacks"] = callbacks.with_old_logs(options.get("callbacks"), options)
+        options["callbacks"] = logs.with_old_logs(options.get("callbacks"), options)
 
 
 def _as_it_was_read(source: Any, steps: int | None, shuffle: bool) -> Any:
+    if not steps:
+        return source
     if inspect.isgenerator(source):
-        return (
-            (
-                tuple(batch) if isinstance(batch, list) and len(batch) in (2, 3) else batch
-                for batch in source
-            )
-            if steps
-            else source
-        )
-    if not isinstance(source, keras.utils.PyDataset) or not steps or steps == len(source):
+        return (tuple(b) if isinstance(b, list) and len(b) in (2, 3) else b for b in source)
+    if not isinstance(source, keras.utils.PyDataset) or steps == len(source):
         return source
     if script.era not in eras.KERAS_2 and steps > len(source):
         return source

@@ -12,7 +12,7 @@ from hasten.legacy import eras, places
 from hasten.legacy.eras import Meaning
 from hasten.legacy.old_keras import seeds
 from hasten.legacy.old_keras.arguments import valid_name
-from hasten.legacy.record import applies, note
+from hasten.legacy.record import applies, cannot, note
 
 _FROZEN_STATISTICS = Meaning(
     "a frozen BatchNormalization trains on the batch's statistics", eras.UNTIL_2019
@@ -28,8 +28,12 @@ def install() -> None:
         _supply(
             layers.Layer,
             f"{side}_shape",
-            property(functools.partial(_shape_of, side), _setter(f"{side}_shape")),
+            property(functools.partial(_shape_of, side), setter(f"{side}_shape")),
         )
+        setattr(layers.Layer, f"get_{side}_at", functools.partialmethod(_tensors_at, side))
+        setattr(layers.Layer, f"get_{side}_shape_at", functools.partialmethod(_shapes_at, side))
+    wrap(layers.Layer, "add_loss", lambda original, layer, loss, inputs=None: original(layer, loss))
+    wrap(layers.Layer, "add_metric", _add_metric)
     for name in ("trainable_weights", "non_trainable_weights"):
         # Weights are found by being attributes, so the list that old layers made is not needed.
         setattr(layers.Layer, name, getattr(layers.Layer, name).setter(lambda *_: None))
@@ -41,7 +45,7 @@ def _supply(owner: type, name: str, value: Any) -> None:
         setattr(owner, name, value)
 
 
-def _setter(name: str) -> Callable[[Any, Any], None]:
+def setter(name: str) -> Callable[[Any, Any], None]:
     return lambda layer, value: vars(layer).update({name: value})
 
 
@@ -52,6 +56,22 @@ def _shape_of(side: str, layer: Any) -> Any:
     if not places.is_called_by_script():  # Keras tells models from layers by this attribute.
         raise AttributeError(f"{side}_shape")
     return keras.tree.map_structure(lambda tensor: tensor.shape, getattr(layer, side))
+
+
+def _tensors_at(layer: Any, side: str, node_index: int) -> Any:
+    if isinstance(layer, keras.Model) and node_index >= 0:  # Its own graph was its first call.
+        if node_index == 0:
+            return getattr(layer, side)
+        node_index -= 1
+    return layer._get_node_attribute_at_index(node_index, f"{side}_tensors", side)
+
+
+def _shapes_at(layer: Any, side: str, node_index: int) -> Any:
+    return keras.tree.map_structure(lambda each: each.shape, _tensors_at(layer, side, node_index))
+
+
+def _add_metric(*_: Any, **__: Any) -> None:
+    raise cannot("add_metric in a layer", "Pass a metric to compile, or update a metrics.Mean")
 
 
 def _add_layer(original: Any, model: Any, layer: Any, *arguments: Any, **options: Any) -> Any:
@@ -69,8 +89,15 @@ def _add_weight(original: Any, layer: Any, /, *arguments: Any, **options: Any) -
         arguments = ()
     if "name" in options:
         options["name"] = valid_name(options["name"])
-    seeds.renew(options.get("initializer"))
+    seeds.renew(initializer := options.get("initializer"))
+    is_foreign = type(initializer).__module__.startswith("tensorflow.")
+    if is_foreign and keras.backend.backend() != "tensorflow":
+        options["initializer"] = functools.partial(_drawn_by_tensorflow, initializer)
     return original(layer, *arguments, **options)
+
+
+def _drawn_by_tensorflow(initializer: Any, shape: Any, dtype: Any = None) -> Any:
+    return keras.ops.convert_to_tensor(initializer(shape, dtype).numpy())
 
 
 def _normalize(
@@ -85,7 +112,6 @@ def _normalize(
     )
 
 
-@functools.wraps(keras.Input)
 def Input(shape: Any = None, *arguments: Any, **options: Any) -> Any:
     if isinstance(shape, int):
         note(f"shape={shape} is ({shape},)")

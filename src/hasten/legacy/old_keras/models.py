@@ -36,15 +36,12 @@ def _end_of(side: str, model: Any) -> Any:
 
 
 def _with_plurals(original: Any, first: Any, /, *arguments: Any, **options: Any) -> Any:
-    if "output" in options and ("input" in options or "inputs" in options or arguments):
-        note("input= and output= are inputs= and outputs=")
-    elif "input" not in options or "outputs" not in options:
-        return original(first, *arguments, **options)
-    return original(
-        first,
-        *arguments,
-        **{key + "s" * (key in ("input", "output")): v for key, v in options.items()},
-    )
+    for old in ("input", "output"):
+        # A model of the script's own may take other things by these names.
+        if any(map(keras.backend.is_keras_tensor, keras.tree.flatten(options.get(old)))):
+            note(f"{old}= is {old}s=")
+            options[f"{old}s"] = options.pop(old)
+    return original(first, *arguments, **options)
 
 
 def multi_gpu_model(
@@ -58,7 +55,6 @@ def print_summary(model: Any, **options: Any) -> None:
     model.summary(**options)
 
 
-@functools.wraps(keras.utils.to_categorical)
 def to_categorical(
     x: Any = None, num_classes: int | None = None, dtype: Any = None, **old: Any
 ) -> Any:

@@ -1,5 +1,6 @@
 """The old arguments and defaults of Keras's optimizers."""
 
+import collections
 import contextlib
 import contextvars
 import functools
@@ -8,14 +9,15 @@ from collections.abc import Iterator
 from typing import Any
 
 import keras
+import numpy as np
 from keras import optimizers
 
 from hasten.base.patching import wrap
-from hasten.legacy import eras
+from hasten.legacy import eras, packages
 from hasten.legacy.eras import Meaning
 from hasten.legacy.old_keras import running
 from hasten.legacy.old_keras import update_rules as rules
-from hasten.legacy.record import applies, cannot, note
+from hasten.legacy.record import TieError, applies, cannot, is_old, note
 
 Options = dict[str, Any]
 
@@ -38,6 +40,7 @@ _DEFAULTS = {
 _DECAY = Meaning("decay=d divides the rate by 1 + d * step", eras.OLD, is_drastic=True)
 _GLOBAL_NORM = Meaning("clipnorm is one norm over all gradients", eras.KERAS_2)
 _OUTSIDE_ROOT = Meaning("the optimizer adds epsilon after the square root", eras.OLD)
+_FLOAT_STEP = Meaning("a schedule gets its step as a float", eras.OLD)
 _SCHEDULE = Meaning("Nadam's momentum follows schedule_decay", eras.OLD)
 
 _is_plain = contextvars.ContextVar("is_plain", default=False)
@@ -59,6 +62,43 @@ def install() -> None:
     for name in ("AdamW", "Ftrl"):
         wrap(getattr(optimizers, name), "__init__", _construct_later_kind)
     optimizers.Optimizer.lr = property(_rate, _set_rate)
+    optimizers.Optimizer.get_weights = lambda self: [each.numpy() for each in self.variables]
+    optimizers.Optimizer.minimize = _minimize
+    wrap(optimizers.Optimizer, "apply_gradients", _apply_gradients)
+    wrap(optimizers.Optimizer, "_get_current_learning_rate", _current_rate)
+
+
+def _minimize(optimizer: Any, loss: Any, var_list: Any, tape: Any = None) -> None:
+    if keras.backend.backend() != "tensorflow":
+        raise TieError.here("tensorflow", "an optimizer's minimize")
+    note("minimize is a GradientTape and apply_gradients")
+    if tape is None:
+        with packages.required("tensorflow", "minimize").GradientTape() as tape:
+            loss = loss()
+    variables = var_list() if callable(var_list) else var_list
+    optimizer.apply_gradients(zip(tape.gradient(loss, variables), variables, strict=True))
+
+
+def _apply_gradients(
+    original: Any, optimizer: Any, /, grads_and_vars: Any, *arguments: Any, **options: Any
+) -> Any:
+    """An optimizer used to take on new variables at any time."""
+    if is_old() and optimizer.built:
+        grads_and_vars = list(grads_and_vars)
+        keys = frozenset(optimizer._var_key(variable) for _, variable in grads_and_vars)
+        if keys.isdisjoint(optimizer._trainable_variables_indices):
+            note(rules.TWO_SETS)
+            siblings = vars(optimizer).setdefault("_siblings", collections.UserDict())  # Not saved.
+            optimizer = siblings[keys] = siblings.get(keys) or rules.sibling(optimizer)
+    return original(optimizer, grads_and_vars, *arguments, **options)
+
+
+def _current_rate(original: Any, optimizer: Any) -> Any:
+    schedule = optimizer._learning_rate
+    is_schedule = isinstance(schedule, optimizers.schedules.LearningRateSchedule)
+    if is_schedule and not type(schedule).__module__.startswith("keras.") and applies(_FLOAT_STEP):
+        return schedule(keras.ops.cast(optimizer.iterations, "float32"))
+    return original(optimizer)
 
 
 def _rate(optimizer: Any) -> Any:
@@ -109,6 +149,9 @@ def _construct(
         raise cannot("clipping by norm and by value at once", "Keep one of them")
     is_stock = type(optimizer).update_step is getattr(optimizers, kind).update_step
     chosen = list(_old_rules(kind, options)) if is_stock else []
+    if is_old():  # Callbacks read these to print the rate.
+        decay = np.float32(options.get("decay") or 0)
+        vars(optimizer).update(decay=decay, initial_decay=decay)
     if not options.get("decay"):
         options.pop("decay", None)
     elif applies(_DECAY):

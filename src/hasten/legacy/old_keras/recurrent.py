@@ -21,13 +21,19 @@ def install() -> None:
         # A step carries a model's variables from batch to batch. Its weights stay as they are.
         layers.RNN.variables = property(_variables_and_state)
     activations.ALL_OBJECTS.add(hard_sigmoid)
-    wrap(
-        activations,
-        "get",
-        lambda original, name: original(hard_sigmoid_for(name) if isinstance(name, str) else name),
-    )
+    wrap(activations, "get", _activation)
     keras.Model.reset_states = _reset_states
     wrap(layers.RNN, "reset_states", _set_states)
+
+
+def _activation(original: Any, identifier: Any) -> Any:
+    if not isinstance(identifier, str):
+        if identifier is hard_sigmoid:
+            applies(_SLOPE)
+        return original(identifier)
+    if identifier not in activations.ALL_OBJECTS_DICT:
+        return original(keras.utils.get_custom_objects().get(identifier, identifier))
+    return original(hard_sigmoid_for(identifier))
 
 
 def _variables_and_state(layer: Any) -> list[Any]:
@@ -61,10 +67,6 @@ def hard_sigmoid(x: Any) -> Any:
 
 def hard_sigmoid_for(name: str) -> Any:
     return hard_sigmoid if name == "hard_sigmoid" and applies(_SLOPE) else name
-
-
-def hard_sigmoid_of_the_era(x: Any) -> Any:
-    return activations.get("hard_sigmoid")(x)
 
 
 def choose_gates(known: Mapping[str, Any], positional: int, options: dict[str, Any]) -> None:

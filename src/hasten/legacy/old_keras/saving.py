@@ -1,7 +1,6 @@
 """Saves under the exact name that the script gives, and loads it back."""
 
 import contextlib
-import functools
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -18,7 +17,7 @@ from hasten.legacy import eras, packages
 from hasten.legacy.names.tables import LOSS_NAMES
 from hasten.legacy.old_keras import running
 from hasten.legacy.old_tensorflow.inert import inert
-from hasten.legacy.record import is_old, note, script
+from hasten.legacy.record import cannot, is_old, note, script
 
 _WEIGHTS = (".weights.h5", ".weights.json")
 _HDF5 = (".h5", ".hdf5")
@@ -82,7 +81,6 @@ def _save(
     return original(model, filepath, zipped=False)
 
 
-@functools.wraps(keras.saving.save_model)
 def save_model(model: Any, *arguments: Any, **options: Any) -> Any:
     return _save(keras.saving.save_model, model, *arguments, **options)
 
@@ -96,6 +94,7 @@ def _save_weights(
     **options: Any,
 ) -> Any:
     options.pop("save_format", None)
+    options.pop("options", None)
     if str(filepath).endswith(_WEIGHTS) or not _is_local(filepath):
         return original(model, filepath, overwrite, *arguments, **options)
     note("the weights are saved in Keras 2's HDF5 format, under the name given")
@@ -106,6 +105,9 @@ def _save_weights(
 
 
 def _load_weights(original: Any, model: Any, filepath: Any, *arguments: Any, **options: Any) -> Any:
+    options.pop("options", None)
+    if is_old() and not model.built and not model.weights:
+        raise cannot("load_weights on a model with no weights yet", "Call the model once first")
     if is_old():  # The second argument was by_name.
         options, arguments = (
             dict(zip(("by_name", "skip_mismatch"), arguments, strict=False)) | options,
@@ -133,10 +135,14 @@ def _load_weights(original: Any, model: Any, filepath: Any, *arguments: Any, **o
     return inert  # For TensorFlow's `expect_partial()`.
 
 
-@functools.wraps(keras.saving.load_model)
 def load_model(
-    filepath: Any, custom_objects: Any = None, compile: bool = True, safe_mode: bool = True
+    filepath: Any,
+    custom_objects: Any = None,
+    compile: bool = True,
+    safe_mode: bool = True,
+    options: Any = None,
 ) -> Any:
+    """`options` named the machine that was to read the file."""
     if not _is_hdf5(filepath):
         return keras.saving.load_model(filepath, custom_objects, compile, safe_mode)
     path = Path(filepath).resolve()

@@ -10,6 +10,8 @@ from hasten.base.patching import wrap
 
 Rule = Callable[[Any], None]
 
+TWO_SETS = "an optimizer that serves two sets of weights keeps averages for each"
+
 
 def adopt(optimizer: Any, rule: Rule) -> None:
     rule(optimizer)

@@ -1,17 +1,30 @@
 """Sessions, which always run in this process."""
 
 import functools
+from types import SimpleNamespace
 from typing import Any
 
 from hasten.legacy import packages
 from hasten.legacy.old_tensorflow.inert import Inert
+from hasten.legacy.old_tensorflow.tpu import CORES
 from hasten.legacy.packages import keras
 from hasten.legacy.reading import traits
 from hasten.legacy.record import cannot, is_old, note, script
 
 
 class _Options(Inert):
-    """A session that a Keras script makes only to set options."""
+    """A session that a Keras script makes only to set options, or to look at its TPU."""
+
+    def __init__(self, target: Any) -> None:
+        self._cores = CORES if target else 0
+
+    def list_devices(self) -> list[Any]:
+        note("the devices listed stand for the hardware here")
+        kinds = [("CPU", 0), *(("TPU", core) for core in range(self._cores))]
+        return [
+            SimpleNamespace(name=f"/job:worker/task:0/device:{kind}:{number}", device_type=kind)
+            for kind, number in kinds
+        ]
 
     def run(self, fetches: Any, feed_dict: Any = None, **_: Any) -> Any:
         if feed_dict:
@@ -32,7 +45,7 @@ class _Options(Inert):
 def _session(kind: str, target: Any = "", *arguments: Any, **options: Any) -> Any:
     if traits.GRAPH not in script.traits and is_old():
         note("the session only sets options, and is not needed")
-        return _Options()
+        return _Options(target)
     if target:
         note("the session runs in this process")
     first_version = packages.required("tensorflow", "a session").compat.v1

@@ -47,35 +47,36 @@ def split_processor() -> None:
             config.set_logical_device_configuration(config.list_physical_devices("CPU")[0], parts)
 
 
-def _mirrored(replicas: int) -> Any:
-    if distribute := _real():
-        config = packages.required("tensorflow", "a strategy").config
-        if len(parts := config.list_logical_devices("CPU")) == replicas > 1:
-            mirrored = distribute.MirroredStrategy([each.name for each in parts])
-            mirrored.experimental_run_v2 = mirrored.run
-            return mirrored
-    return Strategy(replicas)
+class TPUStrategy(Strategy):
+    def __new__(cls, *_: Any, **__: Any) -> Any:
+        note(f"TPUStrategy counts {CORES} replicas, and trains on the hardware here")
+        if distribute := _real():
+            config = packages.required("tensorflow", "a strategy").config
+            if len(parts := config.list_logical_devices("CPU")) == CORES:
+                mirrored = distribute.MirroredStrategy([each.name for each in parts])
+                mirrored.experimental_run_v2 = mirrored.run
+                return mirrored
+        return super().__new__(cls)
+
+    def __init__(self, *_: Any, **__: Any) -> None:
+        super().__init__(CORES)
 
 
-def TPUStrategy(*_: Any, **__: Any) -> Any:
-    note(f"TPUStrategy counts {CORES} replicas, and trains on the hardware here")
-    return _mirrored(CORES)
+# Where Keras runs on TensorFlow, the script gets TensorFlow's own in place of these three.
+class MirroredStrategy(Strategy):
+    def __init__(self, devices: Any = None, *_: Any, num_gpus: int = 1, **__: Any) -> None:
+        replicas = len(devices) if devices else num_gpus
+        note(f"MirroredStrategy trains on the hardware here, with num_replicas_in_sync={replicas}")
+        super().__init__(replicas)
 
 
-def MirroredStrategy(devices: Any = None, *arguments: Any, **options: Any) -> Any:
-    if distribute := _real():
-        return distribute.MirroredStrategy(devices, *arguments, **options)
-    replicas = len(devices) if devices else options.get("num_gpus", 1)
-    note(f"MirroredStrategy trains on the hardware here, with num_replicas_in_sync={replicas}")
-    return Strategy(replicas)
+class OneDeviceStrategy(Strategy):
+    def __init__(self, device: str) -> None:
+        super().__init__(1)
 
 
-def OneDeviceStrategy(device: str) -> Any:
-    return distribute.OneDeviceStrategy(device) if (distribute := _real()) else Strategy(1)
-
-
-def get_strategy() -> Any:
-    return distribute.get_strategy() if (distribute := _real()) else Strategy(1)
+def get_strategy() -> Strategy:
+    return Strategy(1)
 
 
 def device(device_name: Any) -> Any:

@@ -19,6 +19,10 @@ class TPUClusterResolver(Inert):
     def __init__(self, *_: Any, **__: Any) -> None:
         note("the TPU's address is not dialled")
 
+    @classmethod
+    def connect(cls, *_: Any, **__: Any) -> "TPUClusterResolver":
+        return cls()
+
     def master(self, *_: Any, **__: Any) -> str:
         return VARIABLES["TPU_NAME"]
 

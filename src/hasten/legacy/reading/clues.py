@@ -5,6 +5,7 @@ Keras 3's meanings.
 """
 
 import ast
+import functools
 import re
 from collections.abc import Iterator
 
@@ -14,6 +15,7 @@ from hasten.legacy.reading.outline import Outline, last_name
 from hasten.legacy.record import Clue
 
 _KERAS = r"(tensorflow\.)?keras\."
+_TPU = r"tensorflow\.(distribute\.(experimental\.)?TPUStrategy|tpu\.experimental)"
 # Full names, as the script spells them. The first pattern that matches counts.
 _NAMES: dict[str, Eras] = {
     _KERAS + r"(ops|random|distribution|config|tree|src|utils\.PyDataset)|jax": ONLY_TODAY,
@@ -23,9 +25,10 @@ _NAMES: dict[str, Eras] = {
     r"|GPUOptions|placeholder|set_random_seed|get_variable|\w+_default_graph|enable_eager_execution"
     r"|global_variables_initializer|random_normal|random_uniform|truncated_normal|log)": UNTIL_2019,
     _KERAS + r"(backend\.[gs]et_session|layers\.CuDNN\w+)": UNTIL_2019,
-    r"tensorflow\.(distribute\.(experimental\.)?TPUStrategy|tpu\.experimental)": OLD,
-    _KERAS + r"(utils\.multi_gpu_model|optimizers\.(legacy|[a-z]+_v2|adam|sgd|rmsprop)"
-    r"|(layers|mixed_precision)\.experimental|backend\.(function|\w*learning_phase))": OLD,
+    _TPU: OLD,
+    _KERAS + r"(optimizers\.(legacy|[a-z]+_v2)|layers\.experimental)": OLD - UNTIL_2019,
+    _KERAS + r"(utils\.multi_gpu_model|optimizers\.(n?adam|sgd|rmsprop|adadelta|adagrad)"
+    r"|mixed_precision\.experimental|backend\.(function|\w*learning_phase))": OLD,
     r"keras\.preprocessing\.(text|image\.ImageDataGenerator|sequence\.TimeseriesGenerator)": OLD,
     r"keras\.backend\.(mean|sum|square|sqrt|exp|log|max|clip|round|abs|dot|cast|reshape|variable"
     r"|shape|int_shape|[gs]et_value|eval|flatten|random_normal|expand_dims|concatenate)": OLD,
@@ -55,8 +58,23 @@ _TEXTS: dict[str, Eras] = {
 }
 
 
-def _first_match(table: dict[str, Eras], name: str) -> Eras | None:
-    return next((eras for key, eras in table.items() if re.match(rf"({key})(\.|$)", name)), None)
+_TABLES = {"names": _NAMES, "hints": _HINTS, "texts": _TEXTS}
+
+
+@functools.cache
+def _first_match(table: str, name: str) -> Eras | None:
+    rows = _TABLES[table].items()
+    return next((eras for key, eras in rows if re.match(rf"({key})(\.|$)", name)), None)
+
+
+def _can_do_without_a_tpu(outline: Outline) -> bool:
+    """Such a script runs on Keras 3, and never gets to its lines for the TPU."""
+    return any(
+        "TPUClusterResolver" in ast.unparse(node)
+        and not re.search(r"\b(raise|exit)\b", " ".join(map(ast.unparse, node.handlers)))
+        for node in outline.nodes
+        if isinstance(node, ast.Try)
+    )
 
 
 def find_clues(outline: Outline) -> Iterator[Clue]:
@@ -76,12 +94,13 @@ def find_clues(outline: Outline) -> Iterator[Clue]:
 
 def _proofs(outline: Outline, node: ast.AST) -> Iterator[tuple[str, Eras]]:
     for name in outline.names_in(node):
-        if eras := _first_match(_NAMES, name):
+        eras = _first_match("names", name)
+        if eras and not (re.match(_TPU, name) and _can_do_without_a_tpu(outline)):
             yield f"it uses {name}", eras
     match node:
         case ast.Attribute(attr=name) if name in _METHODS and name not in outline.bound:
             yield f"it uses {name}", OLD
-        case ast.Constant(str(text)) if eras := _first_match(_TEXTS, text):
+        case ast.Constant(str(text)) if eras := _first_match("texts", text):
             yield f"it mentions {text}", eras
         case ast.Call(function, _, keywords):
             table = _METHOD_KEYWORDS if last_name(function) in ("fit", "compile") else {}
@@ -91,7 +110,7 @@ def _proofs(outline: Outline, node: ast.AST) -> Iterator[tuple[str, Eras]]:
 
 def _hints(outline: Outline, node: ast.AST) -> Iterator[tuple[str, Eras]]:
     for name in outline.names_in(node):
-        if eras := _first_match(_HINTS, name):
+        if eras := _first_match("hints", name):
             yield f"it uses {name}", eras
     match node:
         case ast.Constant("val_accuracy"):
@@ -101,28 +120,43 @@ def _hints(outline: Outline, node: ast.AST) -> Iterator[tuple[str, Eras]]:
                 yield "it passes learning_rate=", ANY - UNTIL_2018
 
 
+# Keys of the logs that are gone, and the key that a script of today would read.
+_OLD_KEYS = {"acc": "accuracy", "mean_absolute_error": "mae", "mean_squared_error": "mse"}
+
+
 class OldKeys:
     """Reading `acc` proves nothing if the script names a metric so, or reads `accuracy` too."""
 
     def __init__(self) -> None:
-        self._is_explained = False
+        self._named: set[str] = set()
+        self._read: set[str] = set()
 
     def clues(self, outline: Outline) -> Iterator[Clue]:
-        self._is_explained |= any(
-            _names_acc(n) or _key_read(n) == "accuracy" for n in outline.nodes
-        )
-        for node in outline.sure_nodes:
-            if not self._is_explained and _key_read(node) == "acc":
-                yield Clue(UNTIL_2019, "it reads the key acc", outline.place(node))
+        read = {node: key for node in outline.nodes if (key := _key_read(node))}
+        self._read.update(read.values())
+        self._named.update(name for node in outline.nodes for name in _metrics_named(node))
+        for node, key in read.items():
+            is_gone = key in _OLD_KEYS and key not in self._named
+            if is_gone and _OLD_KEYS[key] not in self._read and node in outline.sure_nodes:
+                yield Clue(UNTIL_2019, f"it reads the key {key}", outline.place(node))
 
 
-def _names_acc(node: ast.AST) -> bool:
+def _metrics_named(node: ast.AST) -> Iterator[str]:
     match node:
-        case ast.keyword("name", ast.Constant("acc")) | ast.FunctionDef("acc"):
-            return True
+        case ast.keyword("name", ast.Constant(str(name))) | ast.FunctionDef(name):
+            yield name
         case ast.List(items) | ast.Dict(_, items):
-            return any(isinstance(item, ast.Constant) and item.value == "acc" for item in items)
-    return False
+            for item in items:
+                if isinstance(item, ast.Constant):
+                    yield str(item.value)
+                elif (name := last_name(getattr(item, "func", item))) != "acc":  # A variable.
+                    yield re.sub("(?<=[a-z])(?=[A-Z])", "_", name).lower()
+
+
+def _metric_of(key: str) -> str:
+    """Without the prefixes for validation and for an output."""
+    known = (old for old in _OLD_KEYS if f"_{key}".endswith(f"_{old}"))
+    return next(known, key.rpartition("_")[2])
 
 
 def _key_read(node: ast.AST) -> str | None:
@@ -131,9 +165,9 @@ def _key_read(node: ast.AST) -> str | None:
         case ast.Subscript(owner, ast.Constant(str(key)), ast.Load()) | ast.Call(
             ast.Attribute(owner, "get"), [ast.Constant(str(key)), *_]
         ) if re.search(r"\.history$|^logs$|^history_dict$", ast.unparse(owner)):
-            return key.rpartition("_")[2]
+            return _metric_of(key)
         case ast.keyword("monitor", ast.Constant(str(key))):
-            return key.rpartition("_")[2]
+            return _metric_of(key)
         case ast.Call(function, arguments) if last_name(function) == "ModelCheckpoint":
             if re.search(r"\bval_acc\b", " ".join(map(ast.unparse, arguments))):
                 return "acc"

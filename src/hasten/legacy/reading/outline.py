@@ -2,13 +2,34 @@
 
 import ast
 import functools
+import operator
 import re
 from collections.abc import Iterator
+from typing import Any
 
 from hasten.legacy.places import Place
 
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 _PROBE = re.compile(r"version|hasattr|PY[23]|['\"] in \S*(history|logs)")
+_KERAS_BASE = re.compile(r"(?!torch|pydantic).*(Layer|Model|Loss|Metric|keras)")
+_TELLING = frozenset(
+    {*_DEFINITIONS, ast.Import, ast.ImportFrom, ast.Assign, ast.Try, ast.If, ast.IfExp, ast.Call}
+    | {ast.Name, ast.Attribute, ast.Subscript, ast.Constant, ast.List, ast.Dict}
+    | {ast.arg, ast.keyword}
+)
+
+
+def _telling_nodes(tree: ast.AST) -> list[Any]:
+    """The kinds that some reader looks at. A large project waits for this, hence no `ast.walk`."""
+    nodes: list[Any] = [tree]
+    for node in nodes:
+        for field in getattr(node, "_fields", ()):
+            value = getattr(node, field)
+            if type(value) is list:
+                nodes += value
+            elif field != "ctx" and isinstance(value, ast.AST):
+                nodes.append(value)
+    return [node for node in nodes if type(node) in _TELLING]
 
 
 class Outline:
@@ -16,7 +37,7 @@ class Outline:
 
     def __init__(self, tree: ast.Module, file: str, earlier: "Outline | None" = None) -> None:
         self.tree, self.file = tree, file
-        self.nodes = sorted(ast.walk(tree), key=lambda node: getattr(node, "lineno", 0))
+        self.nodes = sorted(_telling_nodes(tree), key=operator.attrgetter("lineno"))
         self._aliases: dict[str, str] = dict(earlier._aliases) if earlier else {}
         self.bound: set[str] = set(earlier.bound) if earlier else set()
         for node in self.nodes:
@@ -52,17 +73,41 @@ class Outline:
                 return f"{owner}.{name}"
         return ""
 
+    def has_imported(self, package: str) -> bool:
+        return any(name.partition(".")[0] == package for name in self._aliases.values())
+
+    @functools.cached_property
+    def keras_classes(self) -> list[ast.ClassDef]:
+        """Those that seem to derive from one of Keras's, here or by way of another module."""
+        found: set[str] = set()
+        classes = []
+        for node in self.nodes:
+            if isinstance(node, ast.ClassDef):
+                bases = [self.full_name(each) or ast.unparse(each) for each in node.bases]
+                if any(base in found or _KERAS_BASE.match(base) for base in bases):
+                    found.add(node.name)
+                    classes.append(node)
+        return classes
+
     def is_free(self, name: str) -> bool:
         return name not in self.bound and name not in self._aliases
 
     def names_in(self, node: ast.AST) -> list[str]:
         """The full names that one node imports or mentions."""
-        match node:
-            case ast.Import(names):
-                return [alias.name for alias in names]
-            case ast.ImportFrom(str(module), names, 0):
-                return [f"{module}.{alias.name}" for alias in names]
-        return list(filter(None, [self.full_name(node)]))
+        return self._names.get(node, [])
+
+    @functools.cached_property
+    def _names(self) -> dict[ast.AST, list[str]]:
+        found: dict[ast.AST, list[str]] = {}
+        for node in self.nodes:
+            match node:
+                case ast.Name() | ast.Attribute() if name := self.full_name(node):
+                    found[node] = [name]
+                case ast.Import(names):
+                    found[node] = [alias.name for alias in names]
+                case ast.ImportFrom(str(module), names, 0):
+                    found[node] = [f"{module}.{alias.name}" for alias in names]
+        return found
 
     def place(self, node: ast.AST) -> Place:
         return Place(self.file, getattr(node, "lineno", 1))

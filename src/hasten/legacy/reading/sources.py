@@ -77,11 +77,11 @@ class Reader:
     def _read(self, text: str, file: str, earlier: Outline | None) -> Outline:
         with warnings.catch_warnings(action="ignore"):  # Compiling it later gives them, once.
             outline = self._outlines[file] = self._parse(text, file, earlier)
-        script.clues += find_clues(outline)
+        script.add_clues(find_clues(outline))
         script.traits.update(find_traits(outline))
         for path in self._imported(outline):
             self.read_file(path)
-        script.clues += self._old_keys.clues(outline)
+        script.add_clues(self._old_keys.clues(outline))
         script.weigh_clues()
         return outline
 
@@ -152,10 +152,12 @@ def _files_on_the_way(folder: Path, name: str) -> Iterator[Path]:
 def _sign_of_python2(outline: Outline) -> Place | None:
     """In a file that Python 3 parses, but could not run."""
     for node in outline.sure_nodes:
-        is_builtin = isinstance(node, ast.Name) and node.id in python2.OLD_BUILTINS
-        roots = {name.partition(".")[0] for name in outline.names_in(node)}
-        if (is_builtin and outline.is_free(getattr(node, "id", ""))) or roots & python2.OLD_MODULES:
-            return outline.place(node)
+        match node:
+            case ast.Name(name) if name in python2.OLD_BUILTINS and outline.is_free(name):
+                return outline.place(node)
+            case ast.Import() | ast.ImportFrom():
+                if any(n.partition(".")[0] in python2.OLD_MODULES for n in outline.names_in(node)):
+                    return outline.place(node)
     return None
 
 

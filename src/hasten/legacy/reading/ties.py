@@ -1,6 +1,7 @@
 """Finds what ties a script to TensorFlow or to PyTorch."""
 
 import ast
+import functools
 import re
 from collections.abc import Iterator
 
@@ -11,7 +12,7 @@ from hasten.legacy.record import Tie
 
 # These tie a script wherever they stand.
 _NAMES = {
-    r"tensorflow\.(GradientTape|train\.Checkpoint|saved_model\.save|lite\.TFLiteConverter"
+    r"tensorflow\.(GradientTape|train\.Checkpoint(Manager)?\b|saved_model\.save|lite\.TFLiteConverter"
     r"|distribute\.ReduceOp)": "tensorflow",
     r"tensorflow_(hub|addons|probability)|keras\.layers\.TFSMLayer": "tensorflow",
     r"keras\.(layers|utils)\.TorchModuleWrapper": "torch",
@@ -35,13 +36,15 @@ def find_ties(outlines: list[Outline]) -> Iterator[Tie]:
                 yield Tie(backend, f"{cause} in a layer or a loss", outline.place(node))
 
 
+@functools.cache
+def _backend_of(name: str) -> str | None:
+    return next((backend for key, backend in _NAMES.items() if re.match(key, name)), None)
+
+
 def _anywhere(outline: Outline, node: ast.AST) -> Iterator[tuple[str, str]]:
-    if name := canonical(outline.full_name(node)):
-        yield from ((backend, name) for key, backend in _NAMES.items() if re.match(key, name))
+    if (name := canonical(outline.full_name(node))) and (backend := _backend_of(name)):
+        yield backend, name
     match node:
-        case ast.FunctionDef("train_step", ast.arguments(args=[ast.arg("self"), _])):
-            is_torch = re.search(r"\.backward\(|\btorch\.", ast.unparse(node))
-            yield "torch" if is_torch else "tensorflow", "its own train_step(self, data)"
         case ast.Call(function, arguments) if last_name(function) in ("Input", "Sequential", "add"):
             text = ast.unparse(node)
             if re.search(r"dtype=('string'|\w+\.string)", text) or _has_string_layer(
@@ -51,9 +54,11 @@ def _anywhere(outline: Outline, node: ast.AST) -> Iterator[tuple[str, str]]:
         case ast.Call(ast.Attribute(ast.Name(model), "parameters" | "zero_grad" as method)):
             if re.match(r"keras\.", canonical(_made_by(outline, model))):
                 yield "torch", f"a Keras model's {method}()"
-        case ast.ClassDef(_, bases) if any(
-            canonical(outline.full_name(b)).startswith("keras.") for b in bases
-        ):
+        case ast.FunctionDef("train_step", ast.arguments(args=[ast.arg("self"), _])):
+            if any(node in each.body for each in outline.keras_classes):
+                is_torch = re.search(r"\.backward\(|\btorch\.", ast.unparse(node))
+                yield "torch" if is_torch else "tensorflow", "its own train_step(self, data)"
+        case ast.ClassDef() if outline.has_imported("torch") and node in outline.keras_classes:
             if any(re.match(r"torch\.nn\.[A-Z]", outline.full_name(n)) for n in ast.walk(node)):
                 yield "torch", "a PyTorch module in a layer"
 
@@ -114,11 +119,8 @@ def _model_code(outlines: list[Outline]) -> Iterator[tuple[Outline, ast.AST]]:
 
 def _handed_to_keras(outline: Outline, node: ast.AST) -> Iterator[ast.AST]:
     match node:
-        case ast.ClassDef(_, bases, _, body) if any(
-            "torch" not in outline.full_name(b) for b in bases
-        ):
-            if re.search("Layer|Model|Loss|Metric|keras", ast.unparse(ast.Tuple(bases))):
-                yield from (each for each in body if getattr(each, "name", "") in _METHODS)
+        case ast.ClassDef(body=body) if node in outline.keras_classes:
+            yield from (each for each in body if getattr(each, "name", "") in _METHODS)
         case ast.Call(function, arguments, keywords):
             takes_functions = last_name(function) in _TAKE_FUNCTIONS
             if takes_functions or canonical(outline.full_name(function)).startswith("keras."):

@@ -11,8 +11,10 @@ REPLICA_LOOP = "runs its own steps on a strategy's replicas"
 TPU_STRATEGY = "makes a TPUStrategy"
 RANDOM_OPS = "draws random tensors without a Keras seed"
 TENSOR_METHODS = "calls methods of TensorFlow's tensors"
+VARIABLES = "makes TensorFlow's variables"
 
 _NAMES = {
+    r"tensorflow\.Variable$": VARIABLES,
     r"tensorflow\.(placeholder|get_variable|(compat\.v1\.|contrib\.)?tpu\.rewrite)": GRAPH,
     r"tensorflow\.distribute\.ReduceOp": REPLICA_LOOP,
     r"tensorflow\..*\.TPUStrategy": TPU_STRATEGY,
