@@ -2,6 +2,7 @@
 
 import ast
 import atexit
+import contextlib
 import json
 import linecache
 import os
@@ -16,11 +17,16 @@ from types import ModuleType
 from typing import Any
 
 from hasten.base.errors import HastenError
+from hasten.base.patching import wrap
 from hasten.launch import magics
 from hasten.legacy import places
 from hasten.legacy.reading.sources import reader
+from hasten.legacy.record import note
 
-_TIME = re.compile(r"\A(\s*)%%time\b.*")
+# Such a cell may show the era, so it is read like any other. Colab allows a title before these.
+_MAGIC = re.compile(r"\A((?:\s*#.*\n)*\s*)%%(time\b|capture[ \t]*$).*", re.MULTILINE)
+_BARE_COMMAND = re.compile(r"\A(\s*)(?=(pip|conda|cd|ls|mkdir) +[\w./~-].*\s*\Z)")
+_NO_BOARD = "TensorBoard is not started: run `tensorboard --logdir DIR` to see the logs"
 
 
 @dataclass(frozen=True)
@@ -50,7 +56,7 @@ class Notebook:
 class _Cell:
     file: str
     tree: ast.Module | SyntaxError
-    is_timed: bool
+    magic: str
     shows_result: bool
 
 
@@ -67,18 +73,30 @@ def _cells(notebook: Notebook, transformer: Any) -> Iterator[_Cell]:
         file = f"{notebook.name}, cell {number}"
         places.cell_names[file] = file
         linecache.cache[file] = (len(text), None, (text + "\n").splitlines(keepends=True), file)
-        body, is_timed = _TIME.subn(r"\1", text)
+        magic = found[2].strip() if (found := _MAGIC.match(text)) else ""
+        body = _with_percent_sign(_MAGIC.sub(r"\1", text))
         blank = body[: len(body) - len(body.lstrip())].count("\n")  # IPython drops these.
         tree: ast.Module | SyntaxError
         try:
             tree = reader.read_cell("\n" * blank + transformer.transform_cell(body), file)
         except SyntaxError as error:  # The cells before it still run, as in Jupyter.
             error.filename, tree = file, error
-        yield _Cell(file, tree, bool(is_timed), not text.rstrip().endswith(";"))
+        yield _Cell(file, tree, magic, not text.rstrip().endswith(";"))
+
+
+def _with_percent_sign(text: str) -> str:
+    """IPython lets a cell of one line leave it out."""
+    if _BARE_COMMAND.match(text):
+        try:
+            ast.parse(text.strip())
+        except SyntaxError:
+            return _BARE_COMMAND.sub(r"\1%", text)
+    return text
 
 
 def run_cells(cells: list[_Cell], main: ModuleType) -> None:
     from IPython.core.error import UsageError
+    from IPython.utils.capture import capture_output
 
     _start_shell(main)
     for cell in cells:
@@ -86,10 +104,11 @@ def run_cells(cells: list[_Cell], main: ModuleType) -> None:
             raise cell.tree.with_traceback(None) from None
         start = time.perf_counter()
         try:
-            _run(cell, cell.tree, vars(main))
+            with capture_output() if cell.magic == "capture" else contextlib.nullcontext():
+                _run(cell, cell.tree, vars(main))
         except UsageError as error:
             raise HastenError(f"{places.in_traceback(error)}: {error}") from None
-        if cell.is_timed:
+        if cell.magic == "time":
             print(f"Wall time: {time.perf_counter() - start:.3g} s")
 
 
@@ -125,3 +144,10 @@ def _start_shell(main: ModuleType) -> None:
     # There is no page to draw on.
     os.environ.setdefault("MPLBACKEND", "agg")
     shell.register_magic_function(lambda line: None, "line", "matplotlib")
+    wrap(shell.extension_manager, "load_extension", _load_extension)
+    shell.register_magic_function(lambda line: note(_NO_BOARD), "line", "tensorboard")
+
+
+def _load_extension(original: Any, name: str) -> Any:
+    """These two only draw on the page."""
+    return None if name.startswith(("tensorboard", "google.colab")) else original(name)

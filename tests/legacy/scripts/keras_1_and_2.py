@@ -1,5 +1,6 @@
 """Old names and arguments of standalone Keras. Each check fails on stock Keras 3."""
 
+import json
 from pathlib import Path
 
 import keras
@@ -17,6 +18,7 @@ from keras.layers.recurrent import LSTM
 from keras.layers.wrappers import Bidirectional
 from keras.models import Model, Sequential, load_model
 from keras.preprocessing.text import Tokenizer
+from keras.utils import conv_utils
 from keras.utils.np_utils import to_categorical
 
 X, Y = np.random.RandomState(0).randn(24, 3).astype("float32"), np.arange(24.0) % 2
@@ -234,6 +236,38 @@ def check_what_callbacks_are_told_and_plain_lists():
     log = model.fit(X.tolist(), list(Y), 6, 1, 0, callbacks, validation_split=0.25)
     assert log.history["rate"] == [0.5]
     assert np.zeros(1, np.float).dtype == "float64"
+
+
+def check_a_layer_that_names_the_models_tensors():
+    class Penalty(Layer):
+        def size(self):
+            return K.mean(K.square(doubled))
+
+        def call(self, x):
+            self.add_loss(self.size(), inputs=x)
+            return x
+
+    x = Input((3,))
+    doubled = Lambda(lambda x: 2 * x)(x)
+    model = Model(x, Penalty()(Dense(1)(doubled)))
+    model.compile("sgd", None)
+    np.testing.assert_allclose(model.evaluate(X, verbose=0), 4 * (X**2).mean(), 1e-5)
+
+
+def check_old_json_saved_lambdas_and_zipped_generators():
+    dense = {"name": "d", "units": 2, "batch_input_shape": [None, 3]}
+    stored = {"class_name": "Sequential", "config": [{"class_name": "Dense", "config": dense}]}
+    model = keras.models.model_from_json(json.dumps(stored | {"keras_version": "2.1.6"}))
+    assert model.output_shape == (None, 2)
+
+    model = Sequential([Dense(1, init=lambda shape: np.ones(shape), input_dim=3)])
+    model.add(Lambda(lambda x: K.abs(x), (1,)))
+    model.save("lambda.h5")
+    found = load_model("lambda.h5").predict(list(X))
+    np.testing.assert_allclose(found[:, 0], np.abs(X.sum(1)), atol=1e-6)
+    model.compile("sgd", "mse")
+    model.fit_generator(zip([X, X], [Y, Y], strict=True), 2, verbose=0)
+    assert conv_utils.conv_output_length(9, 3, "valid", 2) == 4
 
 
 for name, check in list(globals().items()):

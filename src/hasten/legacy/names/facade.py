@@ -58,6 +58,10 @@ class Facade(ModuleType):
     def __dict__(self) -> dict[str, Any]:  # type: ignore[override]
         return getattr(_real(self.__name__), "__dict__", {})
 
+    @property
+    def __spec__(self) -> Any:  # type: ignore[override]
+        return getattr(_real(self.__name__), "__spec__", None)
+
     def __dir__(self) -> list[str]:
         return dir(_real(self.__name__))
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any
 
-from hasten.legacy import packages, places
+from hasten.legacy import colab, packages, places
 from hasten.legacy.names import facade, tables
 from hasten.legacy.reading import traits
 from hasten.legacy.reading.sources import reader
@@ -30,12 +30,12 @@ def watch_imports(on_tensorflow: Callable[[], None]) -> None:
         root = name.partition(".")[0]
         if not level and globals and reader.is_python2(globals.get("__file__", "")):
             level = int(_is_sibling(root, globals))
-        if (
-            level
-            or root not in tables.ROOTS
-            or not places.is_users(globals or {})
-            or not _is_ours(root)
-        ):
+        is_colab = name == "google.colab" and fromlist
+        if level or not (is_colab or root in tables.ROOTS) or not places.is_users(globals or {}):
+            return original(name, globals, locals, fromlist, level)
+        if is_colab and not packages.is_installed(name) and traits.COLAB in script.traits:
+            return colab
+        if is_colab or not _is_ours(root):
             return original(name, globals, locals, fromlist, level)
         if root in ("keras", "tensorflow") and packages.is_installed(root):
             original(root)

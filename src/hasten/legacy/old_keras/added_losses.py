@@ -2,7 +2,10 @@
 
 import collections
 import contextlib
+import dis
 import inspect
+import types
+from collections.abc import Iterator
 from typing import Any
 
 import keras
@@ -10,8 +13,10 @@ from keras.src.backend.common.symbolic_scope import in_symbolic_scope
 from keras.src.models.functional import Functional
 from keras.src.ops.function import Function
 from keras.src.utils import tracking
+from keras.src.utils.python_utils import is_default
 
 from hasten.base.patching import wrap
+from hasten.legacy import places
 from hasten.legacy.record import cannot, note
 
 
@@ -103,23 +108,44 @@ def connect(model: Any, options: dict[str, Any]) -> None:
         options["metrics"] = [each for each in metrics if not _reads_tensors(each)] or None
 
 
-def _reads_tensors(function: Any, depth: int = 2) -> bool:
+def inline(original: Any, layer: Any, /, *arguments: Any, **options: Any) -> Any:
+    """For `__call__`. A layer with no weights that names outside tensors joins their graph."""
+    is_symbolic = any(map(keras.backend.is_keras_tensor, keras.tree.flatten(arguments)))
+    call = types.MethodType(type(layer).call, layer)
+    if not is_symbolic or layer.weights or not is_default(layer.build) or not _reads_tensors(call):
+        return original(layer, *arguments, **options)
+    note("the layer names tensors from outside, so its operations join the model's graph")
+    losses = []
+    vars(layer)["add_loss"] = lambda loss, inputs=None: losses.append(loss)
+    outputs = call(*arguments, **options)
+    first, *others = keras.tree.flatten(outputs)
+    for loss in losses:
+        first = _Tap(is_loss=True)(first, loss)
+    return keras.tree.pack_sequence_as(outputs, [first, *others])
+
+
+def _reads_tensors(function: Any, depth: int = 3) -> bool:
     """Whether it, or a function that it calls, names a symbolic tensor."""
-    if not inspect.isroutine(function) or not hasattr(function, "__code__") or not depth:
+    if not depth or not (inspect.isfunction(function) or inspect.ismethod(function)):
         return False
-    names = function.__code__.co_names
-    values = [function.__globals__.get(name) for name in names]
+    return any(
+        isinstance(value, keras.KerasTensor) or _reads_tensors(value, depth - 1)
+        for value in _named_by(function)
+    )
+
+
+def _named_by(function: Any) -> Iterator[Any]:
+    if not places.is_users(getattr(function, "__globals__", {})):
+        return
+    steps = list(dis.get_instructions(function))
+    values = [function.__globals__.get(s.argval) for s in steps if s.opname == "LOAD_GLOBAL"]
     for cell in function.__closure__ or ():
         with contextlib.suppress(ValueError):  # The variable has no value yet.
             values.append(cell.cell_contents)
-    owners = [getattr(function, "__self__", None), *values]
-    values += [
-        vars(owner).get(name)
-        for owner in owners
-        if hasattr(owner, "__dict__") and not inspect.ismodule(owner)
-        for name in names
-    ]
-    return any(isinstance(v, keras.KerasTensor) or _reads_tensors(v, depth - 1) for v in values)
+    yield from values
+    for owner in (getattr(function, "__self__", None), *values):
+        for name in function.__code__.co_names:
+            yield inspect.getattr_static(owner, name, None)
 
 
 def _stand_ins(output: Any) -> list[Any]:

@@ -2,16 +2,21 @@
 
 import functools
 import inspect
+import itertools
+import sys
+import warnings
+from types import SimpleNamespace
 from typing import Any
 
 import keras
 from keras import layers
+from keras.src.layers import layer as layer_module
 
 from hasten.base.patching import wrap
 from hasten.legacy import eras, places
 from hasten.legacy.eras import Meaning
 from hasten.legacy.names.tables import pairs
-from hasten.legacy.old_keras import recurrent, seeds
+from hasten.legacy.old_keras import added_losses, recurrent, seeds
 from hasten.legacy.record import applies, cannot, is_old, note
 
 Options = dict[str, Any]
@@ -48,6 +53,16 @@ def install() -> None:
     for owner in {base for each in public for base in each.__mro__}:
         if "__init__" in vars(owner) and issubclass(owner, kinds):
             wrap(owner, "__init__", functools.partial(_construct, owner))
+    layer_module.warnings = SimpleNamespace(**vars(warnings) | {"warn": _warn})
+
+
+def _warn(message: Any, category: Any = None, stacklevel: int = 1) -> None:
+    """Keras's warning about `input_shape=` would point at the wrapper here."""
+    frame = next(itertools.islice(places.frames(), stacklevel - 1, None))
+    level, inner = 1, sys._getframe()
+    while inner is not frame and inner.f_back:
+        level, inner = level + 1, inner.f_back
+    warnings.warn(message, category, level)
 
 
 def _construct(
@@ -66,7 +81,7 @@ def _construct(
     recurrent.choose_gates(known, len(arguments), options)
     batch_shape = _input_shape(owner, options)
     weights = None if "weights" in known else options.pop("weights", None)
-    _accept_old_calls(type(instance))
+    _accept_old_calls(instance.__class__)
     original(instance, *map(_activation, arguments), **options)
     if batch_shape:
         vars(instance)["_old_batch_shape"] = batch_shape
@@ -88,6 +103,8 @@ def _accept_old_calls(kind: Any) -> None:
     required = list(names[1 : len(names) - len(defaults)])
     while required and required.pop() in ("training", "mask"):
         call.__defaults__ = defaults = (None, *defaults)
+    if is_old():
+        wrap(kind, "__call__", added_losses.inline)
     if "training" in names[1:]:
         wrap(kind, "__call__", functools.partial(_by_keyword, call, names))
 

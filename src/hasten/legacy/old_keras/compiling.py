@@ -68,7 +68,7 @@ def _group_no_steps(options: dict[str, Any]) -> None:
     """Keras 3 runs an epoch on to the next multiple of this, where TensorFlow 2 stopped in time."""
     is_needless = is_old() or traits.TPU_STRATEGY in script.traits
     for key in ("experimental_steps_per_execution", *["steps_per_execution"] * is_needless):
-        if options.pop(key, None):
+        if options.pop(key, None) not in (None, 1):
             note(f"{key}= is left out, so that each epoch ends on its last step")
 
 

@@ -83,6 +83,7 @@ def _run(name: str, original: Any, model: Any, /, *arguments: Any, **options: An
         if len(arguments) <= len(known) and options.keys().isdisjoint(known[: len(arguments)]):
             options, arguments = dict(zip(known, arguments, strict=False)) | options, ()
             _modernize(options)
+            _modernize_data(model, options)
             if is_old():
                 _as_it_was(name, options)
     return _stepping(name == "fit", original, model, *arguments, **options)
@@ -91,7 +92,7 @@ def _run(name: str, original: Any, model: Any, /, *arguments: Any, **options: An
 def _run_batch(name: str, original: Any, model: Any, /, *arguments: Any, **options: Any) -> Any:
     if not options.pop("reset_metrics", True):
         raise cannot("reset_metrics=False", "Average the values that it returns")
-    return _stepping(name == "train", original, model, *arguments, **options)
+    return _stepping(name == "train", original, model, *map(_as_array, arguments), **options)
 
 
 def _stepping(trains: bool, original: Any, model: Any, /, *arguments: Any, **options: Any) -> Any:
@@ -113,26 +114,39 @@ def _modernize(options: Options) -> None:
         if isinstance(options.get(key), float | np.floating):
             note(f"{key}= is rounded up")
             options[key] = math.ceil(options[key])
-    _modernize_data(options)
     if isinstance(options.get("class_weight"), list | np.ndarray | str):
         note("class_weight= is ignored, as it was, since it is not a dictionary")
         del options["class_weight"]
 
 
-def _modernize_data(options: Options) -> None:
+def _modernize_data(model: Any, options: Options) -> None:
     for key in options.keys() & {"x", "y", "sample_weight", "validation_data"}:
         data = options[key]
         if inspect.isfunction(data):
             note("the dataset is what the function returns")
             options[key] = data()
+        elif isinstance(data, zip | map):
+            options[key] = (batch for batch in data)
         elif key != "validation_data":
-            options[key] = _as_array(data)
+            options[key] = _as_array(_stacked(model, key, data))
         elif isinstance(data, tuple | list):
             options[key] = type(data)(map(_as_array, data))
 
 
+def _stacked(model: Any, key: str, data: Any) -> Any:
+    """Several arrays for one input or one output were its samples."""
+    if not (is_old() and isinstance(data, list) and data[1:] and isinstance(data[0], np.ndarray)):
+        return data
+    if len(getattr(model, "inputs" if key == "x" else "outputs", None) or ()) != 1:
+        return data
+    note("a list of samples is an array")
+    return np.array(data)
+
+
 def _as_array(data: Any) -> Any:
     """A list of plain numbers or strings, at any depth, and not one of arrays."""
+    if is_old() and isinstance(data, np.ndarray) and data.dtype.kind == "U":
+        return data.astype(object)
     first = data
     while isinstance(first, list) and first:
         first = first[0]
@@ -151,6 +165,8 @@ def _as_it_was(name: str, options: Options) -> None:
         options["x"] = _as_it_was_read(
             options["x"], options.get("steps_per_epoch"), options.get("shuffle", name == "fit")
         )
+    if name == "fit" and inspect.isgenerator(options.get("x")):
+        options["shuffle"] = False  # It was ignored without a warning.
     if name == "fit":
         options["callbacks"] = logs.with_old_logs(options.get("callbacks"), options)
 

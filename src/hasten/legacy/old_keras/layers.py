@@ -1,6 +1,7 @@
 """The old methods and attributes of layers, and the functions that made them."""
 
 import functools
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -93,6 +94,8 @@ def _add_weight(original: Any, layer: Any, /, *arguments: Any, **options: Any) -
     is_foreign = type(initializer).__module__.startswith("tensorflow.")
     if is_foreign and keras.backend.backend() != "tensorflow":
         options["initializer"] = functools.partial(_drawn_by_tensorflow, initializer)
+    elif inspect.isfunction(initializer) and len(inspect.signature(initializer).parameters) == 1:
+        options["initializer"] = lambda shape, dtype=None: initializer(shape)
     return original(layer, *arguments, **options)
 
 

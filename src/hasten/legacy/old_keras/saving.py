@@ -8,12 +8,14 @@ from typing import Any
 
 import h5py
 import keras
+from keras.src.legacy.saving import json_utils, saving_options, saving_utils
 from keras.src.legacy.saving import legacy_h5_format as h5
-from keras.src.utils import io_utils
+from keras.src.saving import serialization_lib
+from keras.src.utils import io_utils, python_utils
 
 from hasten.base.files import replacing
 from hasten.base.patching import wrap
-from hasten.legacy import eras, packages
+from hasten.legacy import eras, packages, places
 from hasten.legacy.names.tables import LOSS_NAMES
 from hasten.legacy.old_keras import running
 from hasten.legacy.old_tensorflow.inert import inert
@@ -21,6 +23,8 @@ from hasten.legacy.record import cannot, is_old, note, script
 
 _WEIGHTS = (".weights.h5", ".weights.json")
 _HDF5 = (".h5", ".hdf5")
+# Keras does not find these by the bare names that an old file gives them inside a wrapper.
+_NESTED = {name: getattr(keras.layers, name) for name in ("GRU", "LSTM", "SimpleRNN")}
 # Files that this process wrote, whose Lambda layers are therefore the script's own code.
 _written: dict[Path, int] = {}
 
@@ -29,6 +33,30 @@ def install() -> None:
     wrap(keras.Model, "save", _save)
     wrap(keras.Model, "save_weights", _save_weights)
     wrap(keras.Model, "load_weights", _load_weights)
+    wrap(python_utils, "func_load", _load_function)
+    wrap(saving_utils, "model_from_config", _from_old_config)
+
+
+def _from_old_config(original: Any, config: Any, *arguments: Any, **options: Any) -> Any:
+    """Keras 2.2 stored a Sequential's input on its first layer, which Keras 3 misreads."""
+    if isinstance(config, dict) and config.get("class_name") == "Sequential":
+        if isinstance(config["config"], list):
+            config["config"] = {"name": "sequential", "layers": config["config"]}
+        stack = config["config"]["layers"]
+        if stack and stack[0]["class_name"] != "InputLayer":
+            first = stack[0]["config"]
+            if shape := first.pop("batch_input_shape", None):
+                own = {"batch_input_shape": shape, "name": f"{first['name']}_input"}
+                stack.insert(0, {"class_name": "InputLayer", "config": own})
+    return original(config, *arguments, **options)
+
+
+def _load_function(original: Any, *arguments: Any, **options: Any) -> Any:
+    """A saved Lambda could use `K` and `np`. Now it finds them where the script has them."""
+    scopes = (frame.f_globals for frame in places.frames() if places.is_users(frame.f_globals))
+    if is_old() and len(arguments) < 4:
+        options.setdefault("globs", next(scopes, None))
+    return original(*arguments, **options)
 
 
 def _is_local(filepath: Any) -> bool:
@@ -148,9 +176,18 @@ def load_model(
     path = Path(filepath).resolve()
     is_own = _written.get(path) == path.stat().st_mtime_ns
     old_names = {old: getattr(keras.losses, new) for old, new in LOSS_NAMES.items()}
-    return h5.load_model_from_hdf5(
-        filepath, old_names | (custom_objects or {}), compile, safe_mode and not is_own
-    )
+    known = old_names | _NESTED | (custom_objects or {})
+    return h5.load_model_from_hdf5(filepath, known, compile, safe_mode and not is_own)
+
+
+def model_from_json(json_string: str, custom_objects: Any = None) -> Any:
+    config = json_utils.decode(json_string)
+    if not str(config.get("keras_version")).startswith("2."):
+        return keras.models.model_from_json(json_string, custom_objects)
+    note("the model is read from Keras 2's JSON")
+    safely = serialization_lib.SafeModeScope(serialization_lib.in_safe_mode() is not False)
+    with safely, saving_options.keras_option_scope(use_legacy_config=True):
+        return saving_utils.model_from_config(config, _NESTED | (custom_objects or {}))
 
 
 def latest_checkpoint(checkpoint_dir: Any, *arguments: Any, **options: Any) -> str | None:

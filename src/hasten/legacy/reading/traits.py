@@ -11,6 +11,7 @@ REPLICA_LOOP = "runs its own steps on a strategy's replicas"
 TPU_STRATEGY = "makes a TPUStrategy"
 RANDOM_OPS = "draws random tensors without a Keras seed"
 TENSOR_METHODS = "calls methods of TensorFlow's tensors"
+COLAB = "takes it for granted that it runs on Colab"
 VARIABLES = "makes TensorFlow's variables"
 
 _NAMES = {
@@ -58,3 +59,5 @@ def find_traits(outline: Outline) -> Iterator[str]:
     for node in outline.sure_nodes:
         if isinstance(node, ast.Import | ast.ImportFrom):
             yield from (imports(name.partition(".")[0]) for name in outline.names_in(node))
+            if getattr(node, "module", "") == "google.colab":
+                yield COLAB
