@@ -2,16 +2,21 @@
 
 import functools
 import inspect
+import itertools
+import sys
+import warnings
+from types import SimpleNamespace
 from typing import Any
 
 import keras
 from keras import layers
+from keras.src.layers import layer as layer_module
 
 from hasten.base.patching import wrap
 from hasten.legacy import eras, places
 from hasten.legacy.eras import Meaning
 from hasten.legacy.names.tables import pairs
-from hasten.legacy.old_keras import recurrent, seeds
+from hasten.legacy.old_keras import added_losses, recurrent, seeds
 from hasten.legacy.record import applies, cannot, is_old, note
 
 Options = dict[str, Any]
@@ -48,6 +53,16 @@ def install() -> None:
     for owner in {base for each in public for base in each.__mro__}:
         if "__init__" in vars(owner) and issubclass(owner, kinds):
             wrap(owner, "__init__", functools.partial(_construct, owner))
+    layer_module.warnings = SimpleNamespace(**vars(warnings) | {"warn": _warn})
+
+
+def _warn(message: Any, category: Any = None, stacklevel: int = 1) -> None:
+    """Keras's warning about `input_shape=` would point at the wrapper here."""
+    frame = next(itertools.islice(places.frames(), stacklevel - 1, None))
+    level, inner = 1, sys._getframe()
+    while inner is not frame and inner.f_back:
+        level, inner = level + 1, inner.f_back
+    warnings.warn(message, category, level)
 
 
 def _construct(
@@ -66,6 +81,7 @@ def _construct(
     recurrent.choose_gates(known, len(arguments), options)
     batch_shape = _input_shape(owner, options)
     weights = None if "weights" in known else options.pop("weights", None)
+    _accept_old_calls(instance.__class__)
     original(instance, *map(_activation, arguments), **options)
     if batch_shape:
         vars(instance)["_old_batch_shape"] = batch_shape
@@ -74,6 +90,33 @@ def _construct(
         wrap(instance, "build", functools.partial(_build_with, instance, weights))
     seeds.give_generator(instance)
     return None
+
+
+@functools.cache
+def _accept_old_calls(kind: Any) -> None:
+    """Keras used to pass `training` and `mask` even with no value, and took them by position."""
+    call = vars(kind).get("call")
+    if not inspect.isfunction(call) or not places.is_users(call.__globals__):
+        return
+    names = call.__code__.co_varnames[1 : call.__code__.co_argcount]
+    defaults = call.__defaults__ or ()
+    required = list(names[1 : len(names) - len(defaults)])
+    while required and required.pop() in ("training", "mask"):
+        call.__defaults__ = defaults = (None, *defaults)
+    if is_old():
+        wrap(kind, "__call__", added_losses.inline)
+    if "training" in names[1:]:
+        wrap(kind, "__call__", functools.partial(_by_keyword, call, names))
+
+
+def _by_keyword(
+    call: Any, names: tuple[str, ...], original: Any, layer: Any, /, *arguments: Any, **options: Any
+) -> Any:
+    at = names.index("training")
+    if type(layer).call is call and at < len(arguments) <= len(names):
+        options |= dict(zip(names[at:], arguments[at:], strict=False))
+        arguments = arguments[:at]
+    return original(layer, *arguments, **options)
 
 
 def _kernel_size(owner: type, arguments: tuple[Any, ...], options: Options) -> tuple[Any, ...]:

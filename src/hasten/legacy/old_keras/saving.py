@@ -1,7 +1,6 @@
 """Saves under the exact name that the script gives, and loads it back."""
 
 import contextlib
-import functools
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,19 +8,23 @@ from typing import Any
 
 import h5py
 import keras
+from keras.src.legacy.saving import json_utils, saving_options, saving_utils
 from keras.src.legacy.saving import legacy_h5_format as h5
-from keras.src.utils import io_utils
+from keras.src.saving import serialization_lib
+from keras.src.utils import io_utils, python_utils
 
 from hasten.base.files import replacing
 from hasten.base.patching import wrap
-from hasten.legacy import eras, packages
+from hasten.legacy import eras, packages, places
 from hasten.legacy.names.tables import LOSS_NAMES
 from hasten.legacy.old_keras import running
 from hasten.legacy.old_tensorflow.inert import inert
-from hasten.legacy.record import is_old, note, script
+from hasten.legacy.record import cannot, is_old, note, script
 
 _WEIGHTS = (".weights.h5", ".weights.json")
 _HDF5 = (".h5", ".hdf5")
+# Keras does not find these by the bare names that an old file gives them inside a wrapper.
+_NESTED = {name: getattr(keras.layers, name) for name in ("GRU", "LSTM", "SimpleRNN")}
 # Files that this process wrote, whose Lambda layers are therefore the script's own code.
 _written: dict[Path, int] = {}
 
@@ -30,6 +33,30 @@ def install() -> None:
     wrap(keras.Model, "save", _save)
     wrap(keras.Model, "save_weights", _save_weights)
     wrap(keras.Model, "load_weights", _load_weights)
+    wrap(python_utils, "func_load", _load_function)
+    wrap(saving_utils, "model_from_config", _from_old_config)
+
+
+def _from_old_config(original: Any, config: Any, *arguments: Any, **options: Any) -> Any:
+    """Keras 2.2 stored a Sequential's input on its first layer, which Keras 3 misreads."""
+    if isinstance(config, dict) and config.get("class_name") == "Sequential":
+        if isinstance(config["config"], list):
+            config["config"] = {"name": "sequential", "layers": config["config"]}
+        stack = config["config"]["layers"]
+        if stack and stack[0]["class_name"] != "InputLayer":
+            first = stack[0]["config"]
+            if shape := first.pop("batch_input_shape", None):
+                own = {"batch_input_shape": shape, "name": f"{first['name']}_input"}
+                stack.insert(0, {"class_name": "InputLayer", "config": own})
+    return original(config, *arguments, **options)
+
+
+def _load_function(original: Any, *arguments: Any, **options: Any) -> Any:
+    """A saved Lambda could use `K` and `np`. Now it finds them where the script has them."""
+    scopes = (frame.f_globals for frame in places.frames() if places.is_users(frame.f_globals))
+    if is_old() and len(arguments) < 4:
+        options.setdefault("globs", next(scopes, None))
+    return original(*arguments, **options)
 
 
 def _is_local(filepath: Any) -> bool:
@@ -82,7 +109,6 @@ def _save(
     return original(model, filepath, zipped=False)
 
 
-@functools.wraps(keras.saving.save_model)
 def save_model(model: Any, *arguments: Any, **options: Any) -> Any:
     return _save(keras.saving.save_model, model, *arguments, **options)
 
@@ -96,6 +122,7 @@ def _save_weights(
     **options: Any,
 ) -> Any:
     options.pop("save_format", None)
+    options.pop("options", None)
     if str(filepath).endswith(_WEIGHTS) or not _is_local(filepath):
         return original(model, filepath, overwrite, *arguments, **options)
     note("the weights are saved in Keras 2's HDF5 format, under the name given")
@@ -106,6 +133,9 @@ def _save_weights(
 
 
 def _load_weights(original: Any, model: Any, filepath: Any, *arguments: Any, **options: Any) -> Any:
+    options.pop("options", None)
+    if is_old() and not model.built and not model.weights:
+        raise cannot("load_weights on a model with no weights yet", "Call the model once first")
     if is_old():  # The second argument was by_name.
         options, arguments = (
             dict(zip(("by_name", "skip_mismatch"), arguments, strict=False)) | options,
@@ -133,18 +163,31 @@ def _load_weights(original: Any, model: Any, filepath: Any, *arguments: Any, **o
     return inert  # For TensorFlow's `expect_partial()`.
 
 
-@functools.wraps(keras.saving.load_model)
 def load_model(
-    filepath: Any, custom_objects: Any = None, compile: bool = True, safe_mode: bool = True
+    filepath: Any,
+    custom_objects: Any = None,
+    compile: bool = True,
+    safe_mode: bool = True,
+    options: Any = None,
 ) -> Any:
+    """`options` named the machine that was to read the file."""
     if not _is_hdf5(filepath):
         return keras.saving.load_model(filepath, custom_objects, compile, safe_mode)
     path = Path(filepath).resolve()
     is_own = _written.get(path) == path.stat().st_mtime_ns
     old_names = {old: getattr(keras.losses, new) for old, new in LOSS_NAMES.items()}
-    return h5.load_model_from_hdf5(
-        filepath, old_names | (custom_objects or {}), compile, safe_mode and not is_own
-    )
+    known = old_names | _NESTED | (custom_objects or {})
+    return h5.load_model_from_hdf5(filepath, known, compile, safe_mode and not is_own)
+
+
+def model_from_json(json_string: str, custom_objects: Any = None) -> Any:
+    config = json_utils.decode(json_string)
+    if not str(config.get("keras_version")).startswith("2."):
+        return keras.models.model_from_json(json_string, custom_objects)
+    note("the model is read from Keras 2's JSON")
+    safely = serialization_lib.SafeModeScope(serialization_lib.in_safe_mode() is not False)
+    with safely, saving_options.keras_option_scope(use_legacy_config=True):
+        return saving_utils.model_from_config(config, _NESTED | (custom_objects or {}))
 
 
 def latest_checkpoint(checkpoint_dir: Any, *arguments: Any, **options: Any) -> str | None:
