@@ -88,3 +88,8 @@ def test_the_extension_in_a_real_kernel(execute):
     assert execute("print 'acc' in log.history").startswith("True\n")
     shown = execute("\ntf.keras.backend.gradients(1, 2)")
     assert re.fullmatch(r"hasten: cell 7, line \d: .*GradientTape.*\n", shown)
+
+
+def test_a_future_import_reaches_later_cells(folder):
+    done = run(folder, "from __future__ import annotations", "x: Undefined = 3\nx")
+    assert done.stdout == "3\n"

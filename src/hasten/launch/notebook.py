@@ -2,6 +2,7 @@
 
 import ast
 import atexit
+import codeop
 import contextlib
 import json
 import linecache
@@ -27,6 +28,8 @@ from hasten.legacy.record import note
 _MAGIC = re.compile(r"\A((?:\s*#.*\n)*\s*)%%(time\b|capture[ \t]*$).*", re.MULTILINE)
 _BARE_COMMAND = re.compile(r"\A(\s*)(?=(pip|conda|cd|ls|mkdir) +[\w./~-].*\s*\Z)")
 _NO_BOARD = "TensorBoard is not started: run `tensorboard --logdir DIR` to see the logs"
+# It carries `from __future__` imports on to later cells.
+_compile: Any = codeop.Compile()
 
 
 @dataclass(frozen=True)
@@ -116,8 +119,8 @@ def _run(cell: _Cell, tree: ast.Module, namespace: dict[str, Any]) -> None:
     statements, last = tree.body, None
     if cell.shows_result and statements and isinstance(final := statements[-1], ast.Expr):
         statements, last = statements[:-1], ast.Expression(final.value)
-    exec(compile(ast.Module(statements, []), cell.file, "exec", dont_inherit=True), namespace)
-    result = last and eval(compile(last, cell.file, "eval", dont_inherit=True), namespace)
+    exec(_compile(ast.Module(statements, []), cell.file, "exec"), namespace)
+    result = last and eval(_compile(last, cell.file, "eval"), namespace)
     if result is not None:
         print(repr(result))
 

@@ -58,6 +58,8 @@ def _compile(original: Any, model: Any, /, *arguments: Any, **options: Any) -> N
     original(model, **options)
     # Keras would save the layers in a list or a dictionary under that attribute's name.
     vars(model)["_when_compiled"] = SimpleNamespace(flags=_flags(model))
+    # Tells the padding of short batches that added rows would change `_rescaled`.
+    vars(model)["_weights_mix_rows"] = script.era in _ZERO_WEIGHTS.eras | _WEIGHTED_MEAN.eras
 
 
 def _is_numbers(value: Any) -> bool:
