@@ -24,6 +24,7 @@ EXACT = {
     lax.rsqrt: lambda x: 1 / np.sqrt(x),
     lax.sin: np.sin,
     lax.cos: np.cos,
+    lax.tan: np.tan,
 }
 
 

@@ -44,3 +44,9 @@ def test_work_around_a_product_is_done_in_its_kernel(isa):
 
     actual = fenced(lambda *each: layer(jnp, *each), *arguments, isa=isa)
     assert_within("kernel", actual, layer(np, *(each.astype(float) for each in arguments)))
+
+
+def test_integers_multiply_exactly(isa):
+    random = np.random.default_rng(0)
+    a, b = (random.integers(-9999, 9999, shape, "int32") for shape in ((3, 7, 31), (31, 19)))
+    np.testing.assert_array_equal(fenced(lambda a, b: a @ b, a, b, isa=isa), a @ b)

@@ -6,7 +6,7 @@ import keras
 import numpy as np
 
 from hasten.base.settings import Settings
-from hasten.training import hook
+from hasten.training import hook, jax_hook
 from hasten.training.journal import Journal
 from support.tolerances import assert_within
 
@@ -19,7 +19,8 @@ def hastened(device="cpu", strict=True, isa=None, **others):
         keras.Model,
         keras.Variable,
     ]
-    owners.append(keras.callbacks.CallbackList)
+    owners += [keras.callbacks.CallbackList]
+    owners += [getattr(keras.layers, name) for name in jax_hook._COMPILABLE]
     before = [dict(vars(owner)) for owner in owners]
     journal = Journal()
     hook.after_keras(keras, Settings(device, strict, isa, **others), journal)

@@ -130,6 +130,17 @@ def test_custom_layer_loss_and_regularizer():
     assert_trains_alike(script)
 
 
+def test_image_augmentation_is_compiled_too():
+    def script():
+        stack = [layers.RandomRotation(0.2), layers.RandomZoom(0.2), layers.RandomShear(0.1, 0.1)]
+        stack += [layers.RandomTranslation(0.1, 0.1), layers.Flatten()]
+        model = keras.Sequential([keras.Input((6, 6, 2)), *stack, layers.Dense(1)])
+        model.compile("sgd", "mse")
+        return outcome(model, model.fit(X, Y, 10, verbose=0))
+
+    assert_trains_alike(script)
+
+
 class SignDescent(keras.Sequential):
     def train_step(self, state, data):
         weights, others, *rest = state

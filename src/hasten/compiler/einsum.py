@@ -3,7 +3,7 @@
 import math
 
 from hasten.compiler.builder import Builder, unrolls
-from hasten.compiler.graph import Contraction, Node
+from hasten.compiler.graph import FLOAT32, Contraction, Node
 
 # A product this narrow reuses too little to be worth a matrix kernel.
 _NARROW = 4
@@ -26,7 +26,8 @@ def einsum(builder: Builder, left: Node, right: Node, formula: str) -> Node:
     columns = math.prod(extents[axis] for axis in right_axes if axis not in left_axes)
     ends_shared = bool(out) and out[-1] in shared
 
-    if set(left_axes) <= set(out) or min(rows, columns) <= (_NARROW if ends_shared else 1):
+    is_narrow = min(rows, columns) <= (_NARROW if ends_shared else 1)
+    if set(left_axes) <= set(out) or is_narrow or left.dtype != FLOAT32:
         result, order = _multiply_and_sum(builder, (left, left_axes), (right, right_axes), out)
     else:
         order = shared + "".join(a for a in out if a not in shared) if ends_shared else out

@@ -14,6 +14,9 @@ from hasten.training.progress import watch_progress
 from hasten.training.runners import Job
 from hasten.training.weights import watch_weights
 
+# These turn compiling off for their whole model, though only TensorFlow's XLA cannot run them.
+_COMPILABLE = ("RandomRotation", "RandomShear", "RandomTranslation", "RandomZoom")
+
 
 def hook(keras: Any, trainer: Any, settings: Settings) -> str | None:
     """Returns why it could not, if so."""
@@ -40,6 +43,9 @@ def hook(keras: Any, trainer: Any, settings: Settings) -> str | None:
     watch_progress(keras, trainer)
     if not keras.config.is_nnx_enabled():
         wrap(keras.Model, "__setattr__", _set_attribute)
+    if settings.device != "xla":
+        for name in _COMPILABLE:
+            getattr(keras.layers, name).supports_jit = property(lambda _: True, lambda *_: None)
     return None
 
 

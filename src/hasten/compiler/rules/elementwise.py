@@ -41,6 +41,11 @@ def lower_square(builder: Builder, operand: Node) -> Node:
     return builder.map("mul", operand, operand)
 
 
+@rule("tan")
+def lower_tan(builder: Builder, operand: Node) -> Node:
+    return builder.map("div", builder.map("sin", operand), builder.map("cos", operand))
+
+
 @rule("div")
 def lower_div(builder: Builder, left: Node, right: Node) -> Node:
     divisor = uniform_value(right)

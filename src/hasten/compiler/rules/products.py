@@ -6,7 +6,7 @@ from typing import Any
 
 from hasten.compiler.builder import Builder
 from hasten.compiler.einsum import einsum
-from hasten.compiler.graph import FLOAT32, Convolution, Node, Shape, Slide, View
+from hasten.compiler.graph import FLOAT32, INT32, Convolution, Node, Shape, Slide, View
 from hasten.compiler.rules.registry import Unsupported, rule
 
 
@@ -26,7 +26,10 @@ def lower_dot(
     precision: Any,
     preferred_element_type: Any,
 ) -> Node:
-    _check_types(left, right)
+    if {left.dtype, right.dtype} == {INT32, FLOAT32}:
+        left, right = (builder.convert(operand, FLOAT32) for operand in (left, right))
+    if not left.dtype == right.dtype == INT32:
+        _check_types(left, right)
     (left_summed, right_summed), (left_batch, right_batch) = dimension_numbers
     left_axes = string.ascii_lowercase[: len(left.shape)]
     right_axes = list(string.ascii_uppercase[: len(right.shape)])
