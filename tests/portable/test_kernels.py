@@ -127,3 +127,15 @@ def test_running_out_of_device_memory_names_the_size(monkeypatch):
     monkeypatch.setattr(engine._device, "largest_buffer", 10**5)
     with pytest.raises(HastenError, match=r"opencl:0.*out of memory.*4\.0 MB.*smaller batch"):
         on_device(engine, jnp.negative, np.zeros(10**6, "float32"))
+
+
+@pytest.mark.parametrize(
+    ("said", "shown"),
+    [("CL_MEM_OBJECT_ALLOCATION_FAILURE", "out of memory"), ("CL_INVALID_VALUE", "its driver")],
+)
+def test_a_drivers_error_names_the_device_and_a_fix(said, shown):
+    with (
+        pytest.raises(HastenError, match=f"opencl:0.*{shown}"),
+        opencl()._device.reporting_failure(9),
+    ):
+        raise RuntimeError(f"OpenCL Error -4: {said}")

@@ -91,6 +91,7 @@ def test_a_device_that_computes_wrongly_is_refused_by_name(monkeypatch, tmp_path
     with hastened("opencl:0"):
         model = linear()
         before = model.get_weights()
-        with pytest.raises(HastenError, match=r"opencl:0, .+ computes wrongly"):
-            model.fit(X, Y, 2, verbose=0)
+        for _ in range(2):
+            with pytest.raises(HastenError, match=r"opencl:0, .+ computes wrongly"):
+                model.fit(X, Y, 2, verbose=0)
     np.testing.assert_array_equal(model.get_weights()[0], before[0])

@@ -48,9 +48,9 @@ class Choice:
     def before_step(self, state: Any, batch: Any) -> None:
         rivals = self._rivals
         if not self._has_started:
-            self._has_started = True
             self.runner = rivals.remembered(self.runner, state, batch)
             check_once(self.runner, state, self._job.single(batch))
+            self._has_started = True  # A device that failed is checked again, if `fit` is.
         elif rivals.untried:
             seconds_left = self.pace.seconds_left(progress_of(self._job.model))
             if seconds_left >= WORTH_A_THOUGHT_S and (

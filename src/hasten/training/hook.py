@@ -51,12 +51,8 @@ def after_keras(keras: Any, settings: Settings, journal: Journal, tie: str | Non
 
 
 def _mix_precision(keras: Any, settings: Settings, journal: Journal) -> None:
-    has_accelerator = _stock_device(keras) != find_cpu().name
-    if (
-        settings.device == "xla"
-        or keras.backend.backend() != "jax"
-        or (settings.device == "auto" and has_accelerator)
-    ):
+    is_stock = settings.device == "xla" or keras.backend.backend() != "jax"
+    if is_stock or (settings.device == "auto" and _stock_device(keras) != find_cpu().name):
         keras.config.set_dtype_policy("mixed_bfloat16")
     else:
         journal.remarks.append("--precision bf16, since our kernels multiply in float32")

@@ -5,6 +5,7 @@ import ctypes
 import functools
 import importlib
 import os
+import re
 import sys
 import threading
 from collections.abc import Iterator
@@ -20,6 +21,7 @@ from hasten.engines.portable.target import Target
 from hasten.hardware.opencl import find_opencl_devices
 
 _INSTALL = "pip install 'tinygrad>=0.14,<0.15'"
+_NO_ROOM = re.compile("ALLOCATION|OUT_OF|Memory")
 # Places in a buffer are passed in 32 bits.
 _LARGEST_BUFFER = 2**32 - 1
 # Metal does not tell these. Apple's smallest GPU has seven cores.
@@ -94,19 +96,20 @@ class Device:
             raise self._full(
                 f"{size_text(size)} in one piece, of at most {size_text(self.largest_buffer)}"
             )
-        with self.reporting_memory(size):
+        with self.reporting_failure(size):
             return Buffer(self._device.allocator, max(size, 1))
 
     @contextlib.contextmanager
-    def reporting_memory(self, size: int) -> Iterator[None]:
-        """Many drivers find that there is no room only when a buffer is first used."""
+    def reporting_failure(self, size: int) -> Iterator[None]:
+        """Of work that takes `size` bytes. Many drivers find no room only at a buffer's first use."""
         try:
             yield
         except (MemoryError, RuntimeError) as error:
-            if isinstance(error, RuntimeError) and not any(
-                w in str(error) for w in ("ALLOCATION", "OUT_OF", "Memory")
-            ):
-                raise
+            if isinstance(error, RuntimeError) and not _NO_ROOM.search(str(error)):
+                raise HastenError(
+                    f"{self.name} ({self.model}) failed: {error}. "
+                    "Update its driver, or pass --device cpu."
+                ) from None
             raise self._full(f"{size_text(size)}, and has too little free") from None
 
     def _full(self, problem: str) -> HastenError:
@@ -118,13 +121,13 @@ class Device:
     def upload(self, array: Any) -> "Buffer":
         content = bytearray(np.ascontiguousarray(array).data if np.size(array) else 1)
         buffer = self.allocate(len(content))
-        with self.lock, self.reporting_memory(len(content)):
+        with self.lock, self.reporting_failure(len(content)):
             self._device.allocator._copyin(buffer.handle, memoryview(content))
         return buffer
 
     def download(self, buffer: "Buffer") -> bytearray:
         content = bytearray(buffer.size)
-        with self.lock, self.reporting_memory(buffer.size):
+        with self.lock, self.reporting_failure(buffer.size):
             self._device.allocator._copyout(memoryview(content), buffer.handle)
         return content
 

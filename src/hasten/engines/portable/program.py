@@ -84,7 +84,7 @@ class Program:
     def __call__(self, *arrays: Any) -> list[DeviceArray]:
         """An input that an output takes the place of must not be used again."""
         device, graph = self._device, self._graph
-        with device.lock, device.reporting_memory(self._size):
+        with device.lock, device.reporting_failure(self._size):
             inputs = [
                 array.buffer
                 if getattr(array, "device", None) is device

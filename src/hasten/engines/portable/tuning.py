@@ -37,5 +37,5 @@ def _seconds(device: Device, launch: Launch) -> float:
         with device.lock:
             program = device.program(launch, bases)
             return float(min(program(*arguments, **sizes, wait=True) for _ in range(_RUNS)))
-    except RuntimeError:  # It needs more registers or shared memory than this device has.
+    except Exception:  # Too few registers, or too little shared memory.
         return math.inf
