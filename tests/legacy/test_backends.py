@@ -76,7 +76,7 @@ def test_a_tie_at_run_time_gives_the_command_and_is_remembered(folder):
 
 
 HIDDEN = {
-    "tensorflow": "scale = tf.Variable(2.0); loss = lambda y, found: scale * found",
+    "tensorflow": "import tensorflow as tf; k = tf.Variable(2.0); loss = lambda y, out: k * out",
     "torch": "from torch import mean; loss = eval('lambda y, found: mean(found)')",
 }
 
@@ -84,7 +84,7 @@ HIDDEN = {
 @pytest.mark.parametrize("backend", HIDDEN)
 def test_a_foreign_error_is_recognised_as_a_tie(backend, folder):
     pytest.importorskip(backend)
-    start = "import keras, tensorflow as tf\nmodel = keras.Sequential([keras.layers.Dense(1)])\n"
+    start = "import keras\nmodel = keras.Sequential([keras.layers.Dense(1)])\n"
     folder.write("train.py", start, HIDDEN[backend], FIT)
     assert f"`hasten run --backend {backend} train.py`" in folder.hasten("train.py").stderr
 

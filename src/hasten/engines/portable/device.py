@@ -101,7 +101,7 @@ class Device:
 
     @contextlib.contextmanager
     def reporting_failure(self, size: int) -> Iterator[None]:
-        """Of work that takes `size` bytes. Many drivers find no room only at a buffer's first use."""
+        """Of work on `size` bytes. Many drivers find no room only at a buffer's first use."""
         try:
             yield
         except (MemoryError, RuntimeError) as error:
