@@ -39,7 +39,7 @@ def test_plaidml_mnist_passes_98_percent(folder):
 
 
 def test_two_gpus(folder):
-    assert last_number(trained(folder, "two_gpus.py", EPOCHS=1)) > 0.25
+    assert last_number(trained(folder, "two_gpus.py")) > 0.25
 
 
 def test_colab_tpu_cifar_uses_every_picture(folder):

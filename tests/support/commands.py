@@ -44,8 +44,9 @@ class Folder:
         (self.path / name).write_text("".join(map(textwrap.dedent, texts)))
 
     def without_tensorflow(self):
-        """Variables under which it is not installed."""
-        self.write(".site/sitecustomize.py", NO_TENSORFLOW)
+        """Variables under which it is not installed, and a script with no seed still repeats."""
+        seeding = "import random, numpy; random.seed(0); numpy.random.seed(0)"
+        self.write(".site/sitecustomize.py", NO_TENSORFLOW, seeding)
         folders = str(self.path / ".site"), os.environ.get("PYTHONPATH")
         return {"PYTHONPATH": os.pathsep.join(filter(None, folders))}
 
