@@ -1,6 +1,7 @@
 """Keras under hasten's hook, and without it, in one process."""
 
 import contextlib
+import sys
 
 import keras
 import numpy as np
@@ -21,6 +22,7 @@ def hastened(device="cpu", strict=True, isa=None, **others):
     ]
     owners += [keras.callbacks.CallbackList]
     owners += [getattr(keras.layers, name) for name in jax_hook._COMPILABLE]
+    owners.append(sys.modules[owners[0].__module__])
     before = [dict(vars(owner)) for owner in owners]
     journal = Journal()
     hook.after_keras(keras, Settings(device, strict, isa, **others), journal)

@@ -1,13 +1,17 @@
 """Hands the pure step functions of Keras's JAX back end to an engine."""
 
+import functools
 import inspect
+import sys
 from types import SimpleNamespace
 from typing import Any
 
 import jax
+import numpy as np
 
 from hasten.base.patching import wrap
 from hasten.base.settings import Settings
+from hasten.engines.xla import has_accelerator
 from hasten.training.choice import Choice
 from hasten.training.jax_steps import JaxSteps, watch_compiling
 from hasten.training.progress import watch_progress
@@ -16,6 +20,7 @@ from hasten.training.weights import watch_weights
 
 # These turn compiling off for their whole model, though only TensorFlow's XLA cannot run them.
 _COMPILABLE = ("RandomRotation", "RandomShear", "RandomTranslation", "RandomZoom")
+_TO_DEVICE = "_data_to_jax_arrays_on_devices"
 
 
 def hook(keras: Any, trainer: Any, settings: Settings) -> str | None:
@@ -38,6 +43,8 @@ def hook(keras: Any, trainer: Any, settings: Settings) -> str | None:
         return JaxSteps(job, Choice(settings, job, _obstacle(keras, model)))
 
     wrap(trainer, "_make_function", make_function)
+    if hasattr(module := sys.modules[trainer.__module__], _TO_DEVICE):
+        wrap(module, _TO_DEVICE, functools.partial(_to_device, keras))
     watch_compiling()
     watch_weights(keras)
     watch_progress(keras, trainer)
@@ -47,6 +54,16 @@ def hook(keras: Any, trainer: Any, settings: Settings) -> str | None:
         for name in _COMPILABLE:
             getattr(keras.layers, name).supports_jit = property(lambda _: True, lambda *_: None)
     return None
+
+
+def _to_device(keras: Any, original: Any, batch: Any, *arguments: Any, **options: Any) -> Any:
+    """On the CPU, `jax.jit` takes NumPy's arrays far sooner than `jax.device_put` does."""
+    is_plain = type(batch) is tuple and all(
+        type(each) is np.ndarray and each.dtype in (np.float32, np.int32) for each in batch
+    )
+    if is_plain and not has_accelerator() and keras.distribution.distribution() is None:
+        return batch
+    return original(batch, *arguments, **options)
 
 
 def _set_attribute(original: Any, model: Any, name: str, value: Any) -> None:

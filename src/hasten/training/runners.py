@@ -72,6 +72,8 @@ class Runner:
             if can_pad(job.model, job.step.__name__, batch):
                 self._function = Padded(job.model, job.step, lambda step: job.wrapped(step, True))
         state, batch = self.placed(state, batch)
+        if self._place is None and isinstance(self.engine, XlaEngine):  # It may run eagerly.
+            batch = jax.tree.map(_as_jax_array, batch)
         return self._function(state, iter([batch]))
 
     def once(self, state: Any, batch: Any) -> Any:
@@ -133,6 +135,10 @@ class Runner:
                 f"--strict forbids falling back to XLA ({reason}). Leave it out to allow that."
             )
         self.route.note(reason)
+
+
+def _as_jax_array(array: Any) -> Any:
+    return jax.device_put(array) if isinstance(array, np.ndarray) else array
 
 
 def _reusable(step: core.ClosedJaxpr, state: Any) -> dict[int, int]:
