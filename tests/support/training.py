@@ -5,6 +5,8 @@ import sys
 
 import keras
 import numpy as np
+from keras.src.backend.jax import distribution_lib
+from keras.src.trainers.epoch_iterator import EpochIterator
 
 from hasten.base.settings import Settings
 from hasten.training import hook, jax_hook
@@ -20,7 +22,7 @@ def hastened(device="cpu", strict=True, isa=None, **others):
         keras.Model,
         keras.Variable,
     ]
-    owners += [keras.callbacks.CallbackList]
+    owners += [keras.callbacks.CallbackList, distribution_lib, EpochIterator]
     owners += [getattr(keras.layers, name) for name in jax_hook._COMPILABLE]
     owners.append(sys.modules[owners[0].__module__])
     before = [dict(vars(owner)) for owner in owners]

@@ -31,6 +31,8 @@ class Settings:
     # The flag, the variable or the file that named the device, and what that file holds.
     device_source: str = "--device"
     saved: Saved | None = None
+    checkpoint: Path | None = None
+    checkpoint_every: float | None = None
 
     @staticmethod
     def choose(**flags: Any) -> "Settings":
@@ -56,6 +58,8 @@ class Settings:
             backend=_one_of(BACKENDS, flags.get("backend"), "--backend"),
             era=_one_of(ERAS, *given("era")),
             data_dir=_folder(*given("data_dir")),
+            checkpoint=_new_folder(flags.get("checkpoint")),
+            checkpoint_every=flags.get("checkpoint_every"),
         )
 
 
@@ -71,6 +75,12 @@ def _folder(value: str | None, source: str) -> Path | None:
             f"{source} is {value!r}, which is not a folder. Name the one with the .npz files."
         )
     return None if value is None else Path(value).expanduser().absolute()
+
+
+def _new_folder(value: str | None) -> Path | None:
+    if value == "":
+        raise HastenError("--checkpoint is empty. Name a folder for the checkpoints.")
+    return None if value is None else Path(os.path.realpath(os.path.expanduser(value)))  # noqa: PTH111
 
 
 def _one_of(known: tuple[str, ...], value: str | None, source: str) -> str | None:

@@ -1,12 +1,19 @@
 """`hasten run`."""
 
 import argparse
+import contextlib
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from hasten.base.errors import HastenError
+from hasten.base.report import ReportFile
+from hasten.base.seat import Seat
 from hasten.base.settings import BACKENDS, ERAS, PRECISIONS, Settings
+from hasten.commands import workers
+
+if TYPE_CHECKING:
+    from hasten.launch.worker import Worker
 
 
 def register(commands: Any) -> None:
@@ -46,6 +53,7 @@ def register(commands: Any) -> None:
         help="fail if a convolution, a matrix product or a whole step falls back",
     )
     parser.add_argument("--report", metavar="FILE", help="write what each fit did, as JSON")
+    workers.add_flags(parser)
     parser.add_argument(
         "-m", dest="module", nargs=argparse.REMAINDER, help="run a module, as python -m"
     )
@@ -57,8 +65,16 @@ def register(commands: Any) -> None:
 
 def prepare(args: argparse.Namespace) -> Callable[[], int]:
     """Check everything that can be checked, and return the function that runs the script."""
-    from hasten.base.report import ReportFile  # Imported late to keep --help quick.
-    from hasten.launch.failures import run_showing_failures
+    if seat := Seat.take():
+        from hasten.launch.worker import Worker
+
+        with (worker := Worker(seat)).starting():
+            return _prepare(args, worker)
+    return _prepare(args, None)
+
+
+def _prepare(args: argparse.Namespace, worker: "Worker | None") -> Callable[[], int]:
+    from hasten.launch.failures import run_showing_failures  # Imported late to keep --help quick.
     from hasten.launch.process import take_part
     from hasten.launch.script import find_module, find_script
 
@@ -69,23 +85,27 @@ def prepare(args: argparse.Namespace) -> Callable[[], int]:
         raise HastenError(
             "Name a script to run, as in `hasten run train.py`, or a module after -m."
         )
+    named = [*["-m"] * (args.module is not None), name, *arguments]
     target = (find_script if args.module is None else find_module)(name, arguments)
-    report = None if args.report is None else ReportFile.at(args.report)
-    if report is not None and (
-        report.path == Path(name).resolve() or report.path.suffix in (".py", ".ipynb")
-    ):
-        raise HastenError(
-            f"The report would overwrite {args.report!r}. Give --report a .json file."
-        )
-    take_part(settings, target.entry, report)
+    report = None if worker and worker.seat.rank else _report(args.report, name)
+    if not worker and (supervise := workers.supervision(args, settings, named)):
+        return supervise
+    take_part(settings, target.entry, report, worker=worker)
 
     def run() -> int:
-        kept = [
-            f"--{key.replace('_', '-')}={getattr(args, key)}"
-            for key in ("precision", "era", "data_dir", "report")
-            if getattr(args, key)
-        ]
-        run_showing_failures(target, [*kept, *["-m"] * (args.module is not None), name, *arguments])
+        with worker.running() if worker else contextlib.nullcontext():
+            run_showing_failures(
+                target, [*workers.flags(args, device=None, backend=None, strict=False), *named]
+            )
         return 0
 
     return run
+
+
+def _report(path: str | None, script: str) -> ReportFile | None:
+    report = None if path is None else ReportFile.at(path)
+    if report and (
+        report.path == Path(script).resolve() or report.path.suffix in (".py", ".ipynb")
+    ):
+        raise HastenError(f"The report would overwrite {path!r}. Give --report a .json file.")
+    return report

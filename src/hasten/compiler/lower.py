@@ -14,7 +14,7 @@ from hasten.compiler.loops import build_loop
 from hasten.compiler.rules import RULES, Unsupported
 
 # Primitives that only wrap another jaxpr, and the parameter that holds it.
-_CALLS = {
+CALLS = {
     "jit": "jaxpr",
     "pjit": "jaxpr",
     "remat2": "jaxpr",
@@ -73,8 +73,8 @@ def _constant(builder: Builder, value: Any, aval: Any) -> Node:
 
 def _lower_equation(builder: Builder, equation: Any, inputs: list[Node]) -> list[Node]:
     name = equation.primitive.name
-    if name in _CALLS:
-        return _lower_call(builder, equation.params[_CALLS[name]], inputs)
+    if name in CALLS:
+        return _lower_call(builder, equation.params[CALLS[name]], inputs)
     types = [array_type(variable.aval) for variable in equation.outvars]
     try:
         return _apply_rule(builder, equation, inputs, types)

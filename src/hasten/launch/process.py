@@ -17,11 +17,12 @@ from hasten.launch.imports import around_import
 from hasten.launch.placement.choose import place
 from hasten.launch.placement.result import Placement
 from hasten.launch.summary import say, summary
+from hasten.launch.worker import Worker
 from hasten.legacy import backends, setup
 from hasten.legacy.reading import traits
 from hasten.legacy.reading.sources import reader
 from hasten.legacy.record import is_old, script
-from hasten.training import hook
+from hasten.training import hook, supervised
 from hasten.training.journal import Journal
 
 _process: "Process | None" = None
@@ -33,6 +34,7 @@ def take_part(
     report: ReportFile | None = None,
     parent: Spool | None = None,
     placement: Placement | None = None,
+    worker: Worker | None = None,
 ) -> "Process":
     """Only the first call counts.
 
@@ -41,7 +43,7 @@ def take_part(
     """
     global _process
     if _process is None:
-        _process = Process(settings, entry, report, parent, placement)
+        _process = Process(settings, entry, report, parent, placement, worker)
     return _process
 
 
@@ -53,8 +55,9 @@ class Process:
         report: ReportFile | None,
         parent: Spool | None,
         placement: Placement | None,
+        worker: Worker | None,
     ) -> None:
-        self._entry, self._report = entry, report
+        self._entry, self._report, self._worker = entry, report, worker
         self._spool, self._is_child = parent or Spool.new(), parent is not None
         self._journal = Journal(on_change=self._tell_parent)
         self._tie: str | None = None
@@ -71,7 +74,10 @@ class Process:
         around_import("multiprocessing.spawn", self._hook_spawning)
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._become_child)
-        atexit.register(self._finish)
+        if worker:
+            worker.join(self._placement, self._finish)
+        else:
+            atexit.register(self._finish)
 
     def _before_keras(self) -> None:
         named = os.environ.get("KERAS_BACKEND")
@@ -85,12 +91,17 @@ class Process:
         ):
             self._settings = dataclasses.replace(self._settings, backend=road.library)
             _export({**road.variables, "KERAS_BACKEND": road.library})
-        hook.before_keras(self._settings)
+        if self._settings.device == "cpu":
+            _export({"JAX_PLATFORMS": "cpu"})
+        if self._worker:
+            supervised.check_backend(self._worker.seat, os.environ["KERAS_BACKEND"], self._tie)
 
     def _after_keras(self, keras: Any) -> None:
         if hasattr(keras, "Model"):  # A script's own keras.py is none of our business.
             hook.after_keras(keras, self._settings, self._journal, self._tie)
             setup.after_keras(keras)
+            if self._worker:
+                supervised.hook(keras, self._settings, self._journal, self._worker.pulse, say)
         if self._imports_keras:
             gc.freeze()  # Each full collection would spend a fifth of a second on the frameworks.
 

@@ -12,13 +12,15 @@ _MOST_FALLBACKS = 8
 
 def summary(records: Sequence[Record], tie: str | None = None) -> list[str]:
     """`tie` is why the back end is not JAX. A loop of the script's own leaves no record of it."""
-    groups: dict[tuple[str, str, str], dict[str, list[Record]]] = {}
+    groups: dict[tuple[str, str, str, int], dict[str, list[Record]]] = {}
     for record in records:
-        activities = groups.setdefault((record.engine, record.device, record.precision), {})
+        key = record.engine, record.device, record.precision, record.workers
+        activities = groups.setdefault(key, {})
         activities.setdefault(record.activity, []).append(record)
     lines = []
-    for (engine, device, precision), activities in groups.items():
-        lines.append(f"engine {engine} on {device}, in {precision}")
+    for (engine, device, precision, workers), activities in groups.items():
+        each_of = f"{workers} workers, each " * (workers > 1)
+        lines.append(f"engine {engine} on {each_of}{device}, in {precision}")
         lines += [_activity(name, each) for name, each in activities.items()]
     given = (reason for record in records for reason in record.fallbacks)
     reasons = list(dict.fromkeys(filter(None, (tie, *given))))

@@ -49,9 +49,9 @@ def is_users(namespace: Mapping[str, Any]) -> bool:
     return is_users_file(file) if isinstance(file, str) else package == "__main__"
 
 
-def frames() -> Iterator[FrameType]:
+def frames(innermost: FrameType | None = None) -> Iterator[FrameType]:
     """From the innermost outwards, without our own."""
-    frame: FrameType | None = sys._getframe()
+    frame: FrameType | None = innermost or sys._getframe()
     while frame is not None:
         if _package(frame.f_globals) != "hasten":
             yield frame
@@ -63,9 +63,9 @@ def is_called_by_script() -> bool:
     return caller is not None and is_users(caller.f_globals)
 
 
-def here() -> Place | None:
+def here(innermost: FrameType | None = None) -> Place | None:
     """The line of the script that is running now."""
-    frame = next((frame for frame in frames() if is_users(frame.f_globals)), None)
+    frame = next((frame for frame in frames(innermost) if is_users(frame.f_globals)), None)
     return frame and Place(frame.f_code.co_filename, frame.f_lineno)
 
 

@@ -1,17 +1,24 @@
 """Chooses the engine for a model's step. `auto` may change it, once a run is long enough."""
 
+import dataclasses
 from typing import Any
+
+import jax
 
 from hasten.base.settings import Settings
 from hasten.engines.cpu.engine import CpuEngine
+from hasten.engines.mesh import Mesh, one_cpu_a_process
 from hasten.engines.portable.engine import PortableEngine
 from hasten.engines.protocol import Declined, Engine
 from hasten.engines.xla import XlaEngine, has_accelerator
 from hasten.training.checking import check_once
+from hasten.training.device_count import on_quickest_count
 from hasten.training.journal import Route
 from hasten.training.progress import Pace, progress_of
 from hasten.training.rivals import Rivals
 from hasten.training.runners import Job, Runner
+from hasten.training.sharing import SharedRunner
+from hasten.training.team.meetings import Team
 
 # Shorter runs cannot pay even for finding out what a trial would cost.
 WORTH_A_THOUGHT_S = 20.0
@@ -20,8 +27,10 @@ WORTH_A_THOUGHT_S = 20.0
 class Choice:
     """`obstacle` is a reason to leave the step alone, if there is one."""
 
-    def __init__(self, settings: Settings, job: Job, obstacle: str | None) -> None:
-        self._settings, self._job = settings, job
+    def __init__(
+        self, settings: Settings, job: Job, obstacle: str | None, team: Team | None
+    ) -> None:
+        self._settings, self._job, self._team = settings, job, team
         self._has_started = obstacle is not None
         self.pace = Pace()
         name, others = settings.device, []
@@ -31,14 +40,25 @@ class Choice:
         try:
             if obstacle and name != "xla":
                 raise Declined(obstacle)
-            self.runner = Runner(job, self._engine(name), is_left_alone=obstacle is not None)
+            self.runner = self._runner(self._engine(name), obstacle)
         except Declined as why:
             name, others = "xla", list(settings.portable_gpus)
-            self.runner = Runner(job, XlaEngine(), is_left_alone=obstacle is not None)
+            self.runner = self._runner(XlaEngine(), obstacle)
             self.runner.leave(str(why))
         self._rivals = Rivals(job, name, others, self._engine)
-        if obstacle or job.is_strict:
+        # Workers that timed their own trials might choose differently.
+        if obstacle or job.is_strict or team:
             self._rivals.untried.clear()
+
+    def _runner(self, engine: Engine, obstacle: str | None) -> Runner:
+        if self._team and not obstacle:
+            is_xla = isinstance(engine, XlaEngine)
+            mesh = Mesh(jax.devices() if is_xla else one_cpu_a_process())
+            return SharedRunner(self._job, engine, mesh, self._team)
+        runner = Runner(self._job, engine, is_left_alone=obstacle is not None)
+        if self._team:
+            runner.route.note(f"every worker computes the whole batch, since {obstacle}")
+        return runner
 
     def _engine(self, name: str) -> Engine:
         if name == "cpu":
@@ -49,7 +69,15 @@ class Choice:
         rivals = self._rivals
         if not self._has_started:
             self.runner = rivals.remembered(self.runner, state, batch)
-            check_once(self.runner, state, self._job.single(batch))
+            engine = self.runner.engine
+            alone = Runner(self._job, engine) if self._team else self.runner
+            check_once(alone, state, self._job.single(batch))
+            if isinstance(engine, XlaEngine) and not self._team and jax.local_device_count() > 1:
+                reasons = self.runner.route.fallbacks
+                self.runner = on_quickest_count(self.runner, state, batch, rivals.outline)
+                self.runner.route.fallbacks = [
+                    *dict.fromkeys(reasons + self.runner.route.fallbacks)
+                ]
             self._has_started = True  # A device that failed is checked again, if `fit` is.
         elif rivals.untried:
             seconds_left = self.pace.seconds_left(progress_of(self._job.model))
@@ -65,4 +93,4 @@ class Choice:
         names = [*self._settings.portable_gpus, *["xla"] * has_accelerator()]
         names += ["cpu"] * (route.engine == "xla" and not has_accelerator())
         reasons = [f"--device {name} {verdicts[name]}" for name in names if name in verdicts]
-        return Route(route.engine, route.device, route.fallbacks + reasons)
+        return dataclasses.replace(route, fallbacks=route.fallbacks + reasons)

@@ -8,7 +8,7 @@ from typing import Any
 import jax
 
 from hasten.training.progress import Pace, Progress
-from hasten.training.runners import Step
+from hasten.training.runners import Step, kinds_of
 
 SIZE = 8
 # Only short steps leave an accelerator waiting for the host, and a group is compiled anew.
@@ -36,7 +36,11 @@ class Grouping:
             self._progress = progress
             self._logs.clear()
             self._drawn.clear()
-        return self._logs.popleft() if self._logs else None
+        if not self._logs:
+            return None
+        assert progress
+        progress.ahead = len(self._logs) - 1
+        return self._logs.popleft()
 
     def next_batch(self, iterator: Iterator[Any]) -> Any:
         return self._drawn.popleft() if self._drawn else next(iterator)
@@ -49,16 +53,12 @@ class Grouping:
         if self._kinds is None:
             if pace.step_s > LONGEST_STEP_S or pace.seconds_left(progress) < WORTH_COMPILING_S:
                 return None
-            self._kinds = _kinds(batch)
+            self._kinds = kinds_of(batch)
         batches = [batch, *itertools.islice(iterator, SIZE - 1)]
-        if list(map(_kinds, batches)) != [self._kinds] * SIZE:
+        if list(map(kinds_of, batches)) != [self._kinds] * SIZE:
             self._drawn += batches[1:]
             return None
         logs, state = self._steps(state, batches)
         self._logs += logs[1:]
+        progress.ahead = len(self._logs)
         return logs[0], state
-
-
-def _kinds(batch: Any) -> Any:
-    leaves, structure = jax.tree.flatten(batch)
-    return structure, [(leaf.shape, leaf.dtype) for leaf in leaves]

@@ -1,8 +1,6 @@
 """Hooks Keras's trainer, on whichever back end Keras has loaded."""
 
 import functools
-import os
-import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -16,17 +14,10 @@ from hasten.training.meter import Meter, Steps
 _FUNCTIONS = {"fit": "train_function", "evaluate": "test_function", "predict": "predict_function"}
 
 
-def before_keras(settings: Settings) -> None:
-    if settings.device == "cpu" and "jax" in sys.modules:
-        sys.modules["jax"].config.update("jax_platforms", "cpu")
-    elif settings.device == "cpu":
-        os.environ["JAX_PLATFORMS"] = "cpu"
-
-
 def after_keras(keras: Any, settings: Settings, journal: Journal, tie: str | None = None) -> None:
     """`tie` is why the script cannot run on JAX, if that is known."""
     backend = keras.backend.backend()
-    trainer = _trainer(keras)
+    trainer = trainer_of(keras)
     reason = tie
     if not tie and backend != settings.backend:
         reason = f"Keras was imported with KERAS_BACKEND={backend}, and hasten speeds up jax"
@@ -58,7 +49,7 @@ def _mix_precision(keras: Any, settings: Settings, journal: Journal) -> None:
         journal.remarks.append("--precision bf16, since our kernels multiply in float32")
 
 
-def _trainer(keras: Any) -> type:
+def trainer_of(keras: Any) -> type:
     """The class that holds the back end's `fit`."""
     classes: tuple[type, ...] = keras.Model.__mro__
     return next(each for each in classes if "fit" in vars(each))

@@ -8,14 +8,17 @@ from typing import Any
 
 import jax
 import numpy as np
+from keras.src.distribution import distribution_lib
 
 from hasten.base.patching import wrap
 from hasten.base.settings import Settings
 from hasten.engines.xla import has_accelerator
 from hasten.training.choice import Choice
+from hasten.training.distributions import allow_uneven_batches
 from hasten.training.jax_steps import JaxSteps, watch_compiling
 from hasten.training.progress import watch_progress
 from hasten.training.runners import Job
+from hasten.training.team.meetings import team_here
 from hasten.training.weights import watch_weights
 
 # These turn compiling off for their whole model, though only TensorFlow's XLA cannot run them.
@@ -40,11 +43,12 @@ def hook(keras: Any, trainer: Any, settings: Settings) -> str | None:
             return original(model if compiles else eager, step, *arguments, **options)
 
         job = Job(model, step_function, wrapped, settings.strict)
-        return JaxSteps(job, Choice(settings, job, _obstacle(keras, model)))
+        return JaxSteps(job, functools.partial(Choice, settings, job, _obstacle(keras, model)))
 
     wrap(trainer, "_make_function", make_function)
     if hasattr(module := sys.modules[trainer.__module__], _TO_DEVICE):
-        wrap(module, _TO_DEVICE, functools.partial(_to_device, keras))
+        wrap(module, _TO_DEVICE, _to_device)
+    allow_uneven_batches()
     watch_compiling()
     watch_weights(keras)
     watch_progress(keras, trainer)
@@ -56,12 +60,19 @@ def hook(keras: Any, trainer: Any, settings: Settings) -> str | None:
     return None
 
 
-def _to_device(keras: Any, original: Any, batch: Any, *arguments: Any, **options: Any) -> Any:
-    """On the CPU, `jax.jit` takes NumPy's arrays far sooner than `jax.device_put` does."""
+def _to_device(original: Any, batch: Any, *arguments: Any, **options: Any) -> Any:
+    """On the CPU, `jax.jit` takes NumPy's arrays far sooner than `jax.device_put` does.
+
+    A worker moves only its own rows to an accelerator.
+    """
     is_plain = type(batch) is tuple and all(
         type(each) is np.ndarray and each.dtype in (np.float32, np.int32) for each in batch
     )
-    if is_plain and not has_accelerator() and keras.distribution.distribution() is None:
+    if (
+        is_plain
+        and (team_here() or not has_accelerator())
+        and distribution_lib.distribution() is None
+    ):
         return batch
     return original(batch, *arguments, **options)
 
@@ -77,7 +88,7 @@ def _obstacle(keras: Any, model: Any) -> str | None:
         "the model runs with run_eagerly=True": model.run_eagerly,
         "the model runs with jit_compile=False": not model.jit_compile,
         "the script turned off jax.jit": jax.config.jax_disable_jit,  # type: ignore[attr-defined]
-        "the script set a keras.distribution": keras.distribution.distribution() is not None,
+        "the script set a keras.distribution": distribution_lib.distribution() is not None,
         "Keras runs in its NNX mode": keras.config.is_nnx_enabled(),
     }
     return next((reason for reason, applies in obstacles.items() if applies), None)

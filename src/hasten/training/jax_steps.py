@@ -3,7 +3,7 @@
 import functools
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
@@ -13,8 +13,10 @@ from hasten.training import grouping
 from hasten.training.choice import Choice
 from hasten.training.journal import Route
 from hasten.training.meter import Steps
-from hasten.training.progress import progress_of
+from hasten.training.progress import Progress, progress_of
 from hasten.training.runners import Job
+from hasten.training.team.agreeing import agreed_batch, agreed_state
+from hasten.training.team.meetings import Team, team_here
 
 # What the state holds, by its length: in `fit`, `evaluate` and `predict`.
 _STATE = {
@@ -35,9 +37,12 @@ def watch_compiling() -> None:
 
 
 class JaxSteps(Steps):
-    def __init__(self, job: Job, choice: Choice) -> None:
-        super().__init__(job.step, choice.route, 1)
-        self._job, self._choice = job, choice
+    """`choose` makes the choice of engine, for this process alone or for a team."""
+
+    def __init__(self, job: Job, choose: Callable[[Team | None], Choice]) -> None:
+        self._job, self._choose = job, functools.cache(choose)
+        self._choice = self._choose(team_here())
+        super().__init__(job.step, self._choice.route, 1)
         self._grouping = grouping.Grouping(job.step)
 
     def current_route(self) -> Route:
@@ -51,7 +56,7 @@ class JaxSteps(Steps):
             if (logs := self._grouping.pending_logs(progress)) is not None:
                 self.steps_in_call = 0
                 return logs, state
-            result = self._run(state, iterator)
+            result = self._run(state, iterator, progress)
         except HastenError:
             # Keras has taken the weights out of the model, and puts back only what it finds here.
             names = (f"{name}_variables" for name in _STATE[len(state)])
@@ -63,8 +68,14 @@ class JaxSteps(Steps):
         self._choice.pace.steps += self.steps_in_call
         return result
 
-    def _run(self, state: Any, iterator: Iterator[Any]) -> Any:
-        batch = self._grouping.next_batch(iterator)
+    def _run(self, state: Any, iterator: Iterator[Any], progress: Progress | None) -> Any:
+        self._choice = self._choose(team := team_here())
+        if team:
+            batch = agreed_batch(team, state, iterator, self._choice.runner.route.note)
+            if not (progress.step if progress else self._choice.pace.steps):
+                state = agreed_state(team, state)
+        else:
+            batch = self._grouping.next_batch(iterator)
         self._choice.before_step(state, batch)
         runner, self.steps_in_call = self._choice.runner, 1
         if self._job.model.steps_per_execution > 1:

@@ -20,6 +20,7 @@ class Route:
     engine: str
     device: str
     fallbacks: list[str] = field(default_factory=list)
+    workers: int = 1
 
     def note(self, reason: str) -> None:
         if reason not in self.fallbacks:
@@ -51,7 +52,7 @@ class Tally:
             activity=self.activity,
             engine=self.route.engine,
             device=self.route.device,
-            workers=1,
+            workers=self.route.workers,
             precision=self.precision,
             steps=self.steps,
             step_ms=round(1000 * statistics.median(self.timings), 4),

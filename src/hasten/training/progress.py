@@ -14,13 +14,17 @@ _BATCH_HOOKS = ("on_batch_begin", "on_batch_end", "on_train_batch_begin", "on_tr
 
 @dataclass
 class Progress:
-    """`steps` in an epoch is None if the data do not tell."""
+    """`steps` in an epoch is None if the data do not tell.
+
+    The state may be some steps `ahead` of what Keras has been told.
+    """
 
     is_watched: bool
     epochs: int = 1
     steps: int | None = None
     epoch: int = 0
     step: int = 0
+    ahead: int = 0
 
     @property
     def left_in_epoch(self) -> int:

@@ -29,13 +29,13 @@ class Rivals:
         self.untried = list(others)
         self._forecasts: dict[str, trial.Forecast] = {}
         self._step: core.ClosedJaxpr | None = None
-        self._outline = ""
+        self.outline = ""
 
     def remembered(self, runner: Runner, state: Any, batch: Any) -> Runner:
         """The winner of earlier trials of this step on these devices."""
         kinds = [(leaf.shape, str(leaf.dtype)) for leaf in jax.tree.leaves((state, batch))]
         layers = [type(layer).__name__ for layer in self._job.model._flatten_layers()]
-        self._outline = f"{jax.__version__} {runner.engine.device} {layers} {kinds}"
+        self.outline = f"{jax.__version__} {runner.engine.device} {layers} {kinds}"
         for name in list(self.untried):
             with self._or_left_out(name):
                 if (outcome := Cache.of_user().get(self._key(name))) == b"won":
@@ -71,7 +71,7 @@ class Rivals:
         return rival if has_won else holder
 
     def _key(self, name: str) -> str:
-        return f"trial {self._outline} {self._holder} {name}"
+        return f"trial {self.outline} {self._holder} {name}"
 
     def _settle(self, name: str, has_won: bool) -> None:
         self.untried.remove(name)

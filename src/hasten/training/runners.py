@@ -3,7 +3,7 @@
 import contextlib
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -38,15 +38,23 @@ class Job:
             return batch
         return batch[0] if isinstance(batch, list) else jax.tree.map(lambda each: each[0], batch)
 
-    def traced(self, state: Any, batch: Any) -> tuple[core.ClosedJaxpr, Any]:
-        """For any device. Returns the structure of the results too."""
+    def traced(
+        self, state: Any, batch: Any, for_any_device: bool = True
+    ) -> tuple[core.ClosedJaxpr, Any]:
+        """Returns the structure of the results too."""
         kinds = jax.tree.map(
             lambda each: jax.ShapeDtypeStruct(each.shape, each.dtype), (state, batch)
         )
-        with without_cudnn():
+        with without_cudnn() if for_any_device else contextlib.nullcontext():
             # JAX remembers a function's trace, and this one may differ from the accelerator's.
             jaxpr, shapes = jax.make_jaxpr(lambda *a: self.step(*a), return_shape=True)(*kinds)
         return jaxpr, jax.tree.structure(shapes)
+
+
+def kinds_of(arrays: Any) -> tuple[Any, ...]:
+    """What a step is compiled for."""
+    leaves, structure = jax.tree.flatten(arrays)
+    return structure, *((leaf.shape, leaf.dtype) for leaf in leaves)
 
 
 class Runner:
@@ -58,13 +66,18 @@ class Runner:
         self.compiled_at = 0.0
         self._place = None if is_left_alone else engine.place
         self._prepared: dict[Any, Step] = {}
-        self._step: Step = job.step if isinstance(engine, XlaEngine) else self._on_kernels
+        self._step: Step = job.step if self._is_stock else self._prepared_step
         self._function = job.wrapped(self._step, engine.place is not None)
         self._may_pad = self.is_on_accelerator and job.model.steps_per_execution == 1
 
     @property
+    def _is_stock(self) -> bool:
+        return isinstance(self.engine, XlaEngine)
+
+    @property
     def is_on_accelerator(self) -> bool:
-        return self._place is not None and isinstance(self.engine, XlaEngine) and has_accelerator()
+        """On a single one, where batches may be padded and steps grouped."""
+        return self._place is not None and self._is_stock and has_accelerator()
 
     def __call__(self, state: Any, batch: Any) -> Any:
         if self._may_pad:
@@ -72,8 +85,6 @@ class Runner:
             if can_pad(job.model, job.step.__name__, batch):
                 self._function = Padded(job.model, job.step, lambda step: job.wrapped(step, True))
         state, batch = self.placed(state, batch)
-        if self._place is None and isinstance(self.engine, XlaEngine):  # It may run eagerly.
-            batch = jax.tree.map(_as_jax_array, batch)
         return self._function(state, iter([batch]))
 
     def once(self, state: Any, batch: Any) -> Any:
@@ -86,6 +97,8 @@ class Runner:
     def placed(self, state: Any, batch: Any) -> tuple[Any, Any]:
         """The state may come from another engine, and Keras puts batches where JAX likes."""
         first, place = next((group[0] for group in state if group), None), self._place
+        if place is None and self._is_stock:  # It may run eagerly, and NumPy's arrays would show.
+            return state, jax.tree.map(_as_jax_array, batch)
         if place is None or (isinstance(first, jax.Array) and not has_accelerator()):
             return state, batch
         if (
@@ -93,25 +106,27 @@ class Runner:
             or next(iter(first.devices())).platform != place.platform
         ):
             state = jax.device_put(jax.tree.map(for_jax, state), place)
-        return state, batch if isinstance(self.engine, XlaEngine) else jax.device_put(batch, place)
+        return state, batch if self._is_stock else jax.device_put(batch, place)
 
-    def _on_kernels(self, state: Any, batch: Any) -> Any:
-        leaves, structure = jax.tree.flatten((state, batch))
-        kinds = (structure, *((leaf.shape, leaf.dtype) for leaf in leaves))
-        if kinds not in self._prepared:
+    def _prepared_step(self, state: Any, batch: Any) -> Any:
+        if (kinds := kinds_of((state, batch))) not in self._prepared:
             self._prepared[kinds] = self._prepare(state, batch)
             self.compiled_at = time.perf_counter()
         outputs, state = self._prepared[kinds](state, batch)
         return outputs if self.engine.place else jax.tree.map(np.asarray, outputs), state
 
     def _prepare(self, state: Any, batch: Any) -> Step:
-        jaxpr, structure = self.job.traced(state, batch)
-        run = self._on_engine(jaxpr, _reusable(jaxpr, state)).run
+        jaxpr, structure = self._traced(state, batch)
+        run = self._on_engine(jaxpr, len(jax.tree.leaves(state))).run
         return lambda *arguments: jax.tree.unflatten(structure, run(*jax.tree.leaves(arguments)))
 
-    def _on_engine(self, step: core.ClosedJaxpr, reusable: dict[int, int]) -> Prepared:
+    def _traced(self, state: Any, batch: Any) -> tuple[core.ClosedJaxpr, Any]:
+        return self.job.traced(state, batch)
+
+    def _on_engine(self, step: core.ClosedJaxpr, held: int) -> Prepared:
+        """The step's first `held` inputs are the state."""
         try:
-            prepared = self.engine.prepare(step, reusable)
+            prepared = self._by_engine(step, _reusable(step, held), held)
         except Declined as why:
             self.leave(str(why))
         except (HastenError, MemoryError):
@@ -122,7 +137,15 @@ class Runner:
             for fallback in prepared.fallbacks:
                 self._fall_back(fallback.reason, is_forbidden=fallback.is_heavy)
             return prepared
-        stock = jax.jit(XlaEngine().prepare(step, reusable).run)
+        return self._by_xla(step, held)
+
+    def _by_engine(
+        self, step: core.ClosedJaxpr, reusable: Mapping[int, int], held: int
+    ) -> Prepared:
+        return self.engine.prepare(step, reusable)
+
+    def _by_xla(self, step: core.ClosedJaxpr, held: int) -> Prepared:
+        stock = jax.jit(XlaEngine().prepare(step, {}).run)
         return Prepared(lambda *leaves: stock(*map(for_jax, leaves)))
 
     def leave(self, reason: str) -> None:
@@ -141,9 +164,8 @@ def _as_jax_array(array: Any) -> Any:
     return jax.device_put(array) if isinstance(array, np.ndarray) else array
 
 
-def _reusable(step: core.ClosedJaxpr, state: Any) -> dict[int, int]:
+def _reusable(step: core.ClosedJaxpr, count: int) -> dict[int, int]:
     """A step returns its new state last, and each new value may overwrite the old one."""
-    count = len(jax.tree.leaves(state))
     first = len(step.out_avals) - count
     if first < 0:
         return {}

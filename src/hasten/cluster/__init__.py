@@ -1,0 +1,1 @@
+"""Starts the workers of a run, here or on other hosts, and stops all when one fails."""

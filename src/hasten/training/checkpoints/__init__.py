@@ -1,0 +1,1 @@
+"""Saves a `fit` as it goes, and takes it up again there."""
