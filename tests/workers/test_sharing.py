@@ -83,8 +83,9 @@ def test_workers_train_as_one_and_exchange_only_sums(monkeypatch, make):
         4,
     ]
     assert all(rows not in each.aval.shape for e in exchanges(shares[0]) for each in e.invars)
-    # One for the gradients and the metrics. Batch norm needs one more each way.
-    assert len(exchanges(shares[0])) == {pictures: 3, sequences: 1}[make]
+    # One for the gradients and the metrics. Batch norm adds its mean, its variance, and
+    # three sums of their gradient, each of which needs the one before.
+    assert len(exchanges(shares[0])) == {pictures: 6, sequences: 1}[make]
 
 
 def running_sum(x):

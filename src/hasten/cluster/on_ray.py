@@ -80,7 +80,7 @@ def _connect(address: str) -> Any:
                 raise ValueError("it is not HOST:PORT")
             socket.create_connection((parts.hostname, parts.port), _ANSWER_S).close()
         ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
-    except (OSError, ValueError, RuntimeError) as error:
+    except (OSError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
         why = str(getattr(error, "strerror", None) or error).partition("\n")[0].rstrip(".")
         raise HastenError(f"Cannot reach a Ray cluster at {address!r}: {why}. {advice}") from None
     return ray

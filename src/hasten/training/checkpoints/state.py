@@ -126,6 +126,8 @@ def _marks(callback: Any) -> dict[str, int]:
 
 def _changes(callback: Any, before: dict[str, int]) -> dict[str, Any]:
     changed = {name for name, mark in _marks(callback).items() if mark != before.get(name)}
+    if hasattr(callback, "monitor_op"):  # It turns that setting's sign when it is first called.
+        changed.discard("min_delta")
     log_bytes = 0
     if isinstance(callback, keras.callbacks.CSVLogger):
         changed = set()
