@@ -24,7 +24,7 @@ def hastened(device="cpu", strict=True, isa=None, **others):
     ]
     owners += [keras.callbacks.CallbackList, distribution_lib, EpochIterator]
     owners += [getattr(keras.layers, name) for name in jax_hook._COMPILABLE]
-    owners.append(sys.modules[owners[0].__module__])
+    owners += [module := sys.modules[owners[0].__module__], module.JAXEpochIterator]
     before = [dict(vars(owner)) for owner in owners]
     journal = Journal()
     hook.after_keras(keras, Settings(device, strict, isa, **others), journal)

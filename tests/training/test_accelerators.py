@@ -80,34 +80,20 @@ def test_what_mixes_rows_is_not_padded(name):
     assert not can_pad(**NOT_ROW_BY_ROW[name]())
 
 
-class Watcher(keras.callbacks.Callback):
-    def on_train_batch_begin(self, batch, logs=None):
-        pass
-
-
-@pytest.mark.parametrize(
-    ("callback", "groups"), [(keras.callbacks.EarlyStopping("loss", 0, 9), 4), (Watcher(), 0)]
-)
-def test_steps_are_grouped_unless_watched_and_stop_at_the_epochs_end(callback, groups, monkeypatch):
-    monkeypatch.setattr(grouping, "WORTH_COMPILING_S", 1e-9)
-    monkeypatch.setattr(grouping, "LONGEST_STEP_S", 9)
-    real, results, shown = grouping.Grouping.run, [], []
+def test_steps_are_grouped_and_stop_at_the_epochs_end(monkeypatch):
+    monkeypatch.setattr(grouping, "ON_ACCELERATOR", grouping.Policy(8, 9, 0, 0))
+    real, results = grouping.Grouping.run, []
     monkeypatch.setattr(
         grouping.Grouping, "run", lambda *a: results.append(real(*a)) or results[-1]
     )
 
-    class Bar(keras.callbacks.ProgbarLogger):
-        def on_train_batch_end(self, batch, logs=None):
-            shown.append(logs["loss"])
-
     def script():
-        shown.clear()
         model = small_model()
-        history = model.fit(X, Y, 2, epochs=2, callbacks=[callback, Bar()]).history
-        return model.get_weights(), history, int(model.optimizer.iterations), np.array(shown)
+        history = model.fit(X, Y, 2, epochs=2, verbose=0).history
+        return model.get_weights(), history, int(model.optimizer.iterations)
 
     assert alike(script)[0].steps == 44
-    assert len(list(filter(None, results))) == groups
+    assert [steps for steps, _ in results] == [8] * 4
 
 
 def test_compiled_steps_are_kept_in_the_users_own_folder():

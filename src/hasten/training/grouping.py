@@ -1,64 +1,100 @@
-"""Runs several steps in one call of an accelerator, where nothing could tell the difference."""
+"""Runs several short steps in one call, where no callback could tell the difference."""
 
-import collections
+import functools
 import itertools
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import jax
+import jax.numpy as jnp
+import numpy as np
 
+from hasten.engines.xla import has_accelerator
+from hasten.training.feed import Rows
 from hasten.training.progress import Pace, Progress
-from hasten.training.runners import Step, kinds_of
+from hasten.training.runners import Runner, kinds_of
 
-SIZE = 8
-# Only short steps leave an accelerator waiting for the host, and a group is compiled anew.
-LONGEST_STEP_S = 0.005
-WORTH_COMPILING_S = 60.0
+
+@dataclass(frozen=True)
+class Policy:
+    """Groups of `size`, for steps of up to `longest_s`, if `worth_s` and `worth_steps` are left."""
+
+    size: int
+    longest_s: float
+    worth_s: float
+    worth_steps: int
+
+
+# An accelerator waits for the host only between short steps, and XLA compiles a group anew. On
+# the CPU, Keras's loop takes 0.2 ms a step, and a group is a loop around the same machine code.
+ON_ACCELERATOR = Policy(size=8, longest_s=0.005, worth_s=60, worth_steps=0)
+ON_KERNELS = Policy(size=64, longest_s=0.002, worth_s=0, worth_steps=500)
 
 
 class Grouping:
-    """Keras still asks for each step. The later ones of a group are answered from `_logs`."""
-
-    def __init__(self, step: Step) -> None:
-        def steps(state: Any, batches: list[Any]) -> Any:
-            stacked = jax.tree.map(lambda *leaves: jax.numpy.stack(leaves), *batches)
-            state, logs = jax.lax.scan(lambda *arguments: step(*arguments)[::-1], state, stacked)
-            return [jax.tree.map(lambda each, i=i: each[i], logs) for i in range(SIZE)], state
-
-        self._steps = jax.jit(steps, donate_argnums=0)
-        self._progress: Progress | None = None
-        self._logs: collections.deque[Any] = collections.deque()
-        self._drawn: collections.deque[Any] = collections.deque()
+    def __init__(self, runner: Runner) -> None:
+        self._runner = runner
+        self._policy = ON_ACCELERATOR if runner.is_on_accelerator else ON_KERNELS
         self._kinds: Any = None
+        # A GPU would stop at each turn of a loop whose length it has to read.
+        self._is_fixed = runner.is_on_accelerator
+        self._loop = jax.jit(
+            functools.partial(_loop, runner.step),
+            static_argnums=(2,) * self._is_fixed,
+            donate_argnums=0,
+        )
 
-    def pending_logs(self, progress: Progress | None) -> Any:
-        if progress is not self._progress:  # The last `fit` may have been interrupted.
-            self._progress = progress
-            self._logs.clear()
-            self._drawn.clear()
-        if not self._logs:
-            return None
-        assert progress
-        progress.ahead = len(self._logs) - 1
-        return self._logs.popleft()
-
-    def next_batch(self, iterator: Iterator[Any]) -> Any:
-        return self._drawn.popleft() if self._drawn else next(iterator)
-
-    def run(self, state: Any, batch: Any, iterator: Iterator[Any], pace: Pace) -> Any:
-        """The first step's logs and the state after the last, or None to take a single step."""
-        progress = self._progress
-        if self._drawn or not progress or progress.is_watched or progress.left_in_epoch < SIZE:
-            return None
+    def applies(self, batch: Any, progress: Progress, pace: Pace) -> bool:
+        runner, policy = self._runner, self._policy
+        fewest = policy.size if self._is_fixed else 2
+        if progress.is_watched or progress.left_in_epoch < fewest:
+            return False
         if self._kinds is None:
-            if pace.step_s > LONGEST_STEP_S or pace.seconds_left(progress) < WORTH_COMPILING_S:
-                return None
-            self._kinds = kinds_of(batch)
-        batches = [batch, *itertools.islice(iterator, SIZE - 1)]
-        if list(map(kinds_of, batches)) != [self._kinds] * SIZE:
-            self._drawn += batches[1:]
-            return None
-        logs, state = self._steps(state, batches)
-        self._logs += logs[1:]
-        progress.ahead = len(self._logs)
-        return logs[0], state
+            is_able = runner.is_on_accelerator or (runner.is_on_kernels and not has_accelerator())
+            is_long = (progress.left or 0) >= policy.worth_steps
+            is_long = is_long and pace.seconds_left(progress) >= policy.worth_s
+            if not (is_able and is_long and 0 < pace.step_s <= policy.longest_s):
+                return False
+            if len({each.shape[:1] for each in jax.tree.leaves(batch)}) == 1:
+                self._kinds = kinds_of(batch)
+        return bool(kinds_of(batch) == self._kinds)
+
+    def run(self, state: Any, batch: Any, iterator: Iterator[Any], left: int) -> tuple[int, Any]:
+        """How many steps it has taken, starting with `batch`, and what the last has returned."""
+        size, rows = self._policy.size, len(jax.tree.leaves(batch)[0])
+        if isinstance(iterator, Rows) and not self._is_fixed:
+            count, rest = iterator.full_batches(min(size, left) - 1, rows)
+            batches, count, odd = [batch, rest], count + 1, []
+        else:
+            drawn = [batch, *itertools.islice(iterator, min(size, left) - 1)]
+            batches = list(itertools.takewhile(lambda b: kinds_of(b) == self._kinds, drawn))
+            batches = [] if self._is_fixed and len(batches) < size else batches
+            count, odd = len(batches), drawn[len(batches) :]
+        if count and self._is_fixed:
+            logs, state = self._loop(*self._runner.placed(state, batches), count)
+        elif count:
+            stacked = jax.tree.map(functools.partial(_stacked, size, rows), *batches)
+            logs, state = self._loop(state, stacked, np.int32(count))
+        for each in odd:
+            logs, state = self._runner(state, each)
+        return count + len(odd), (logs, state)
+
+
+def _stacked(size: int, rows: int, *parts: Any) -> Any:
+    """The places that are left over are never read."""
+    stack = np.empty((size * rows, *parts[0].shape[1:]), parts[0].dtype)
+    np.concatenate(parts, out=stack[: sum(map(len, parts))])
+    return stack.reshape(size, *parts[0].shape)
+
+
+def _loop(step: Any, state: Any, batches: Any, count: Any) -> Any:
+    if isinstance(count, int):
+        batches = jax.tree.map(lambda *each: jnp.stack(each), *batches)
+
+    def turn(number: Any, before: Any) -> Any:
+        return step(before[1], jax.tree.map(lambda each: each[number], batches))
+
+    logs, _ = jax.eval_shape(turn, 0, (None, state))
+    blank = jax.tree.map(lambda each: jnp.zeros(each.shape, each.dtype), logs)
+    return jax.lax.fori_loop(0, count, turn, (blank, state))

@@ -7,23 +7,20 @@ from types import SimpleNamespace
 from typing import Any
 
 import jax
-import numpy as np
 from keras.src.distribution import distribution_lib
 
 from hasten.base.patching import wrap
 from hasten.base.settings import Settings
-from hasten.engines.xla import has_accelerator
 from hasten.training.choice import Choice
 from hasten.training.distributions import allow_uneven_batches
+from hasten.training.feed import speed_up_feeds
 from hasten.training.jax_steps import JaxSteps, watch_compiling
 from hasten.training.progress import watch_progress
 from hasten.training.runners import Job
-from hasten.training.team.meetings import team_here
 from hasten.training.weights import watch_weights
 
 # These turn compiling off for their whole model, though only TensorFlow's XLA cannot run them.
 _COMPILABLE = ("RandomRotation", "RandomShear", "RandomTranslation", "RandomZoom")
-_TO_DEVICE = "_data_to_jax_arrays_on_devices"
 
 
 def hook(keras: Any, trainer: Any, settings: Settings) -> str | None:
@@ -46,8 +43,7 @@ def hook(keras: Any, trainer: Any, settings: Settings) -> str | None:
         return JaxSteps(job, functools.partial(Choice, settings, job, _obstacle(keras, model)))
 
     wrap(trainer, "_make_function", make_function)
-    if hasattr(module := sys.modules[trainer.__module__], _TO_DEVICE):
-        wrap(module, _TO_DEVICE, _to_device)
+    speed_up_feeds(sys.modules[trainer.__module__])
     allow_uneven_batches()
     watch_compiling()
     watch_weights(keras)
@@ -58,23 +54,6 @@ def hook(keras: Any, trainer: Any, settings: Settings) -> str | None:
         for name in _COMPILABLE:
             getattr(keras.layers, name).supports_jit = property(lambda _: True, lambda *_: None)
     return None
-
-
-def _to_device(original: Any, batch: Any, *arguments: Any, **options: Any) -> Any:
-    """On the CPU, `jax.jit` takes NumPy's arrays far sooner than `jax.device_put` does.
-
-    A worker moves only its own rows to an accelerator.
-    """
-    is_plain = type(batch) is tuple and all(
-        type(each) is np.ndarray and each.dtype in (np.float32, np.int32) for each in batch
-    )
-    if (
-        is_plain
-        and (team_here() or not has_accelerator())
-        and distribution_lib.distribution() is None
-    ):
-        return batch
-    return original(batch, *arguments, **options)
 
 
 def _set_attribute(original: Any, model: Any, name: str, value: Any) -> None:

@@ -9,11 +9,11 @@ from typing import Any
 import jax
 
 from hasten.base.errors import HastenError
-from hasten.training import grouping
 from hasten.training.choice import Choice
+from hasten.training.grouping import Grouping
 from hasten.training.journal import Route
 from hasten.training.meter import Steps
-from hasten.training.progress import Progress, progress_of
+from hasten.training.progress import Progress, note_group, progress_of
 from hasten.training.runners import Job
 from hasten.training.team.agreeing import agreed_batch, agreed_state
 from hasten.training.team.meetings import Team, team_here
@@ -43,7 +43,7 @@ class JaxSteps(Steps):
         self._job, self._choose = job, functools.cache(choose)
         self._choice = self._choose(team_here())
         super().__init__(job.step, self._choice.route, 1)
-        self._grouping = grouping.Grouping(job.step)
+        self._grouping = functools.cache(Grouping)
 
     def current_route(self) -> Route:
         return self._choice.route
@@ -53,9 +53,6 @@ class JaxSteps(Steps):
         model = self._job.model
         progress = progress_of(model) if len(state) == 4 else None
         try:
-            if (logs := self._grouping.pending_logs(progress)) is not None:
-                self.steps_in_call = 0
-                return logs, state
             result = self._run(state, iterator, progress)
         except HastenError:
             # Keras has taken the weights out of the model, and puts back only what it finds here.
@@ -75,18 +72,19 @@ class JaxSteps(Steps):
             if not (progress.step if progress else self._choice.pace.steps):
                 state = agreed_state(team, state)
         else:
-            batch = self._grouping.next_batch(iterator)
+            batch = next(iterator)
         self._choice.before_step(state, batch)
         runner, self.steps_in_call = self._choice.runner, 1
         if self._job.model.steps_per_execution > 1:
             self.steps_in_call = len(
                 batch if isinstance(batch, list) else jax.tree.leaves(batch)[0]
             )
-        elif runner.is_on_accelerator:
-            state, batch = runner.placed(state, batch)
-            if result := self._grouping.run(state, batch, iterator, self._choice.pace):
-                self.steps_in_call = grouping.SIZE
-                return result
+        elif progress and (group := self._grouping(runner)).applies(
+            batch, progress, self._choice.pace
+        ):
+            self.steps_in_call, result = group.run(state, batch, iterator, progress.left_in_epoch)
+            note_group(self.steps_in_call)
+            return result
         return runner(state, batch)
 
     def note_timing(self, step_s: float) -> None:

@@ -61,7 +61,7 @@ class Meter:
         tally.steps += steps.steps_in_call
         if is_timed or compiling:
             tally.route = steps.current_route()
-        if is_timed and steps.steps_in_call:
+        if is_timed:
             steps.wait_for(result)
             step_s = (time.perf_counter() - start - compiling) / steps.steps_in_call
             tally.add_timing(step_s)

@@ -1,6 +1,9 @@
 """How far a `fit` has come, and whether anything watches its single steps."""
 
 import collections
+import itertools
+import sys
+import threading
 import weakref
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -14,17 +17,13 @@ _BATCH_HOOKS = ("on_batch_begin", "on_batch_end", "on_train_batch_begin", "on_tr
 
 @dataclass
 class Progress:
-    """`steps` in an epoch is None if the data do not tell.
-
-    The state may be some steps `ahead` of what Keras has been told.
-    """
+    """`steps` in an epoch is None if the data do not tell."""
 
     is_watched: bool
     epochs: int = 1
     steps: int | None = None
     epoch: int = 0
     step: int = 0
-    ahead: int = 0
 
     @property
     def left_in_epoch(self) -> int:
@@ -54,6 +53,7 @@ class Pace:
 
 
 _fits: weakref.WeakKeyDictionary[Any, Progress] = weakref.WeakKeyDictionary()
+_groups = threading.local()
 
 
 def progress_of(model: Any) -> Progress | None:
@@ -85,16 +85,37 @@ def watch_progress(keras: Any, trainer: Any) -> None:
         return original(callbacks, epoch, *arguments, **options)
 
     wrap(trainer, "fit", fit)
+    wrap(sys.modules[trainer.__module__].JAXEpochIterator, "_enumerate_iterator", _steps_left)
+    wrap(keras.callbacks.CallbackList, "on_train_batch_end", _end_of_group)
     wrap(keras.callbacks.CallbackList, "on_train_begin", on_train_begin)
     wrap(keras.callbacks.CallbackList, "on_epoch_begin", on_epoch_begin)
 
 
+def _steps_left(original: Any, feed: Any) -> Iterator[Any]:
+    """Keras is not asked for the steps that a group has taken."""
+    steps, _groups.ahead = original(feed), 0
+    for step in steps:
+        yield step
+        if ahead := getattr(_groups, "ahead", 0):
+            _groups.ahead = 0
+            collections.deque(itertools.islice(steps, ahead), maxlen=0)
+
+
+def _end_of_group(original: Any, callbacks: Any, batch: int, logs: Any = None) -> Any:
+    """Only the progress bar is listening, and it shows only the latest logs."""
+    return original(callbacks, batch + getattr(_groups, "ahead", 0), logs)
+
+
+def note_group(steps: int) -> None:
+    """They have been taken in the call that Keras made for the first of them."""
+    _groups.ahead = steps - 1
+
+
 def _watches(keras: Any, callback: Any) -> bool:
-    if (
-        isinstance(callback, keras.callbacks.ProgbarLogger)
-        or getattr(callback, "save_freq", 0) == "epoch"
-    ):
-        return False
     plain = keras.callbacks.Callback
+    is_idle = type(callback) is keras.callbacks.ProgbarLogger or (
+        type(callback).__module__.startswith("keras.")
+        and getattr(callback, "save_freq", 0) == "epoch"
+    )
     hooks = ((getattr(callback, name), getattr(plain, name)) for name in _BATCH_HOOKS)
-    return any(getattr(own, "__func__", own) is not default for own, default in hooks)
+    return not is_idle and any(getattr(own, "__func__", own) is not each for own, each in hooks)

@@ -66,8 +66,8 @@ class Runner:
         self.compiled_at = 0.0
         self._place = None if is_left_alone else engine.place
         self._prepared: dict[Any, Step] = {}
-        self._step: Step = job.step if self._is_stock else self._prepared_step
-        self._function = job.wrapped(self._step, engine.place is not None)
+        self.step: Step = job.step if self._is_stock else self._prepared_step
+        self._function = job.wrapped(self.step, engine.place is not None)
         self._may_pad = self.is_on_accelerator and job.model.steps_per_execution == 1
 
     @property
@@ -78,6 +78,11 @@ class Runner:
     def is_on_accelerator(self) -> bool:
         """On a single one, where batches may be padded and steps grouped."""
         return self._place is not None and self._is_stock and has_accelerator()
+
+    @property
+    def is_on_kernels(self) -> bool:
+        """Ours, for the CPU, in this process alone."""
+        return self.route.engine == "cpu" and self.route.workers == 1
 
     def __call__(self, state: Any, batch: Any) -> Any:
         if self._may_pad:
@@ -91,7 +96,7 @@ class Runner:
         """A single step, whatever the model's `steps_per_execution`."""
         if self.job.model.steps_per_execution == 1:
             return self(state, batch)
-        step = self._step if self._place is None else jax.jit(self._step)
+        step = self.step if self._place is None else jax.jit(self.step)
         return step(*self.placed(state, batch))
 
     def placed(self, state: Any, batch: Any) -> tuple[Any, Any]:

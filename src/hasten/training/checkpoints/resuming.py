@@ -145,7 +145,7 @@ class _Fit:
                 self.state.put_back(stored["state"])
                 if progress:
                     progress.step = step
-            elif self._keeper.is_due and not (progress and progress.ahead):
+            elif self._keeper.is_due:
                 batches = self._save_before(epoch, step, batches)
             yield step, last, batches
 

@@ -1,0 +1,79 @@
+"""Gathers batches from NumPy's arrays for the CPU, in Keras's order and without its overheads."""
+
+import itertools
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import keras
+import numpy as np
+from keras.src.distribution import distribution_lib
+from keras.src.trainers.data_adapters import ArrayDataAdapter, array_slicing
+
+from hasten.base.patching import wrap
+from hasten.engines.xla import has_accelerator
+from hasten.training.team.meetings import team_here
+
+
+def speed_up_feeds(trainer_module: Any) -> None:
+    """Either may be missing in another release of Keras, which then keeps its own way."""
+    if hasattr(trainer_module, "_data_to_jax_arrays_on_devices"):
+        wrap(trainer_module, "_data_to_jax_arrays_on_devices", _to_device)
+    if hasattr(feeds := getattr(trainer_module, "JAXEpochIterator", None), "_get_iterator"):
+        wrap(feeds, "_get_iterator", _batches)
+
+
+def _stays_on_host() -> bool:
+    """`jax.jit` takes NumPy's arrays far sooner than `jax.device_put` does, on the CPU.
+
+    A worker moves only its own rows to an accelerator.
+    """
+    return bool(team_here() or not has_accelerator()) and distribution_lib.distribution() is None
+
+
+def _to_device(original: Any, batch: Any, *arguments: Any, **options: Any) -> Any:
+    is_plain = type(batch) is tuple and all(
+        type(each) is np.ndarray and each.dtype in (np.float32, np.int32) for each in batch
+    )
+    return batch if is_plain and _stays_on_host() else original(batch, *arguments, **options)
+
+
+def _batches(original: Any, feed: Any) -> Any:
+    adapter = feed.data_adapter
+    if type(adapter) is ArrayDataAdapter and feed.steps_per_execution == 1 and _stays_on_host():
+        arrays = keras.tree.flatten(adapter._inputs)
+        is_plain = all(type(each) is np.ndarray and each.dtype.kind in "biuf" for each in arrays)
+        if is_plain and keras.config.x64_mode() != "explicit_x64":
+            return Rows(adapter)
+    return original(feed)
+
+
+class Rows(Iterator[Any]):
+    def __init__(self, adapter: Any) -> None:
+        cast = array_slicing.convert_to_sliceable(adapter._inputs, target_backend="jax")
+        # Mapped by Keras first, which gives a batch's containers their types.
+        self._arrays, self._structure = jax.tree.flatten(keras.tree.map_structure(_array, cast))
+        self._dtypes = [jax.dtypes.canonicalize_dtype(each.dtype) for each in self._arrays]
+        self._indices = adapter._get_iterator(lambda _, indices: indices, 0)
+
+    def __next__(self) -> Any:
+        return self._gathered(next(self._indices))
+
+    def _gathered(self, indices: Any) -> Any:
+        pairs = zip(self._arrays, self._dtypes, strict=True)
+        rows = [array[indices].astype(dtype, copy=False) for array, dtype in pairs]
+        return jax.tree.unflatten(self._structure, rows)
+
+    def full_batches(self, most: int, rows: int) -> tuple[int, Any]:
+        """How many of the next ones have that many rows, and those as one."""
+        drawn = [
+            np.arange(each.start, each.stop) if isinstance(each, slice) else each
+            for each in itertools.islice(self._indices, most)
+        ]
+        if drawn and len(drawn[-1]) != rows:  # Only an epoch's last can be short.
+            self._indices = iter([drawn.pop()])
+        return len(drawn), self._gathered(np.concatenate(drawn) if drawn else slice(0))
+
+
+def _array(sliceable: Any) -> Any:
+    return sliceable.array
