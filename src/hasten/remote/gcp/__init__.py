@@ -1,0 +1,1 @@
+"""Google Cloud: its credentials, its errors, and the two APIs that rent machines."""

@@ -1,0 +1,55 @@
+"""A job's folder on one machine, behind a connection that may drop."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import IO, Any
+
+from hasten.base.errors import HastenError
+from hasten.remote.onsite.agent import CHUNK
+from hasten.remote.ssh import Dropped, SshLink
+from hasten.remote.surroundings import Clock, Terminal
+
+# Is given what ssh said, the seconds without a connection, and whether there ever was one.
+# It raises when there is no use in trying again.
+Judge = Callable[[str, float, bool], None]
+
+
+class Host:
+    def __init__(
+        self, name: str, job: str, link: SshLink, judge: Judge, clock: Clock, terminal: Terminal
+    ) -> None:
+        self.name, self.link = name, link
+        self._job, self._judge, self._clock, self._terminal = job, judge, clock, terminal
+        self._has_answered = False
+
+    def call(self, name: str, *arguments: Any, content: bytes = b"") -> Any:
+        """Calls a method of the agent, as often as it takes."""
+        dropped_at = None
+        while True:
+            try:
+                result = self.link.call(self._job, name, arguments, content)
+                break
+            except Dropped as drop:
+                if dropped_at is None:
+                    dropped_at = self._clock.now()
+                    if self._has_answered:
+                        self._terminal.say(f"Lost the connection to {self.name}. Trying again.")
+                waited = self._clock.now() - dropped_at
+                self._judge(str(drop), waited, self._has_answered)
+                self._clock.sleep(min(0.5 + waited / 4, 15))
+        if dropped_at is not None and self._has_answered:
+            self._terminal.say(f"Connected to {self.name} again.")
+        self._has_answered = True
+        return result
+
+    def send(self, parcel: Path, folder: str) -> None:
+        with parcel.open("rb") as file:
+            while content := file.read(CHUNK):
+                self.call("write", "incoming", file.tell() - len(content), content=content)
+        self.call("unpack", "incoming", folder)
+
+    def fetch(self, folder: str, names: list[str], parcel: IO[bytes]) -> None:
+        path, size = self.call("pack", folder, names)
+        while parcel.tell() < size:
+            if not parcel.write(self.call("read", path, parcel.tell())):
+                raise HastenError(f"{self.name} sent only part of a file. Check its disk.")

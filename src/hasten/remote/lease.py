@@ -1,0 +1,164 @@
+"""The record on disk of what a run has asked Google for, written before it asks."""
+
+import contextlib
+import dataclasses
+import getpass
+import json
+import os
+import re
+import shutil
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import filelock
+
+from hasten.base.errors import HastenError
+from hasten.base.files import replacing
+from hasten.base.settings_file import SettingsFile
+from hasten.remote.catalog import MODES
+from hasten.remote.plan import Plan
+
+VERSION = 1
+NAME = re.compile(r"hasten-[0-9a-f]{8}")
+
+
+@dataclass
+class Machine:
+    """One request, in one zone. Times are seconds since 1970.
+
+    Until `is_answered`, Google may be about to make a machine that cannot be seen yet.
+    """
+
+    name: str
+    zone: str
+    asked: float
+    is_answered: bool = False
+    started: float | None = None
+    gone: float | None = None
+
+
+@dataclass
+class Lease:
+    """`job` is the fingerprint of its task. A flex-start `deadline` is set when it starts."""
+
+    name: str
+    project: str
+    plan: Plan
+    job: str
+    out: str
+    deadline: float | None = None
+    machines: list[Machine] = field(default_factory=list)
+
+    @property
+    def folder(self) -> Path:
+        return state_folder("leases") / self.name
+
+    @property
+    def current(self) -> Machine | None:
+        """The one that may exist. There is never more than one."""
+        return next((machine for machine in self.machines if machine.gone is None), None)
+
+    def hours(self, machine: Machine, now: float) -> float:
+        if machine.started is None:
+            return 0
+        end = machine.gone or now
+        if self.plan.is_enforced and self.deadline:
+            end = min(end, self.deadline)
+        return max(0, end - machine.started) / 3600
+
+    def cost(self, now: float) -> float:
+        hourly, mode = self.plan.kind.hourly, self.plan.mode
+        return sum(hourly(each.zone, mode) * self.hours(each, now) for each in self.machines)
+
+    def save(self) -> None:
+        content = json.dumps({"version": VERSION, **dataclasses.asdict(self)}, indent=2)
+        with _writing(self.folder):
+            self.folder.mkdir(0o700, exist_ok=True)
+            with replacing(self.folder / "lease.json") as draft, draft.open("w") as file:
+                file.write(content + "\n")
+                file.flush()
+                os.fsync(file.fileno())
+
+    def forget(self) -> None:
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+    def hold(self) -> filelock.BaseFileLock | None:
+        """Marks it as attended until the lock is released. None if another process attends it."""
+        with _writing(self.folder):
+            self.folder.mkdir(0o700, exist_ok=True)
+            return take_lock(self.folder / "lock")
+
+
+def take_lock(path: Path) -> filelock.BaseFileLock | None:
+    lock = filelock.FileLock(path, timeout=0)
+    try:
+        lock.acquire()
+    except filelock.Timeout:
+        return None
+    return lock
+
+
+def new_name() -> str:
+    return f"hasten-{os.urandom(4).hex()}"
+
+
+def owner() -> str:
+    """The user's name, as a label may hold it."""
+    try:
+        return re.sub(r"[^a-z0-9_-]", "-", getpass.getuser().lower())[:63]
+    except (KeyError, OSError):  # A container's user may have no name.
+        return "unknown"
+
+
+def state_folder(name: str) -> Path:
+    folder = SettingsFile.of_user().path.parent / name
+    with _writing(folder):
+        folder.mkdir(0o700, parents=True, exist_ok=True)
+    return folder
+
+
+@contextlib.contextmanager
+def _writing(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise HastenError(
+            f"Cannot write to {folder}: {str(error.strerror).lower()}. "
+            "Set HASTEN_CONFIG_DIR to a folder that you can write to."
+        ) from None
+
+
+def read_lease(path: Path) -> Lease:
+    """Raises ValueError, with the cause, if it is damaged or from a later hasten."""
+    try:
+        fields = json.loads(path.read_bytes())
+        if (version := fields.pop("version")) != VERSION:
+            raise ValueError(f"it is of version {version}, and this hasten reads {VERSION}")
+        machines = [Machine(**each) for each in fields.pop("machines")]
+        lease = Lease(plan=Plan(**fields.pop("plan")), machines=machines, **fields)
+        lease.cost(now=0)
+        times = [lease.plan.seconds, lease.deadline or 0, *(each.asked for each in machines)]
+        is_sound = (
+            NAME.fullmatch(lease.name)
+            and lease.plan.mode in MODES
+            and all(re.fullmatch(rf"{lease.name}-\d+", each.name) for each in machines)
+            and all(isinstance(each, str) for each in (lease.project, lease.out))
+            and all(isinstance(each, int | float) for each in times)
+        )
+    except (OSError, KeyError, TypeError, AttributeError, json.JSONDecodeError):
+        is_sound = False
+    if not is_sound:
+        raise ValueError("it is damaged")
+    return lease
+
+
+def read_leases(say: Callable[[str], None]) -> list[Lease]:
+    """Labels at Google hold all that is needed to stop paying, so a bad file stops nothing."""
+    leases = []
+    for path in sorted(SettingsFile.of_user().path.parent.glob("leases/*/lease.json")):
+        try:
+            leases.append(read_lease(path))
+        except ValueError as error:
+            say(f"Passing over {path}: {error}. Delete it if `hasten cloud list` shows nothing.")
+    return leases

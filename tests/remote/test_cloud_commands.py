@@ -1,0 +1,124 @@
+"""`hasten cloud` as a user runs it: Google's client, the stand-in server, and real sshds."""
+
+import json
+import os
+import pty
+import re
+import signal
+import subprocess
+
+from support.commands import HASTEN, REPOSITORY, finished
+from support.sshd import wait_for
+
+RUN = (HASTEN, "cloud", "run", "--yes", "--out", "out")
+SAMPLES = REPOSITORY / "tests/samples"
+WAITING = """
+import os, time
+print("before")
+while not os.path.exists("../go"):
+    time.sleep(0.05)
+open("model.txt", "w").write("trained")
+"""
+
+
+def without_frameworks(folder):
+    blocked = "jax", "jaxlib", "keras", "numpy", "llvmlite"
+    folder.write(".site/sitecustomize.py", f"import sys; sys.modules |= dict.fromkeys({blocked})")
+    folders = str(folder.path / ".site"), os.environ.get("PYTHONPATH")
+    return {"PYTHONPATH": os.pathsep.join(filter(None, folders))}
+
+
+def test_a_slice_runs_on_every_host_from_a_machine_with_no_jax(folder, google, own_leases):
+    folder.write(
+        "job/train.py",
+        """
+        import os, sys
+        print("worker", os.environ["WORKER"], sys.argv[1:])
+        open("mine.txt", "w").write(os.environ["WORKER"])
+        """,
+    )
+    words = "--tpu", "v5e-16", "--flex-start", "--max-cost", "20", "job/train.py", "$(id) 'a b'"
+    done = folder.run(*RUN, *words, **without_frameworks(folder))
+    assert (done.returncode, done.stdout) == (0, "worker 0 [\"$(id) 'a b'\"]\n"), done.stderr
+    assert "[worker 3] worker 3" in done.stderr and done.stderr.count("is right on 4 x") == 4
+    assert re.search(r"nothing is left. Used \d+ s of v5e-16, about \$0\.\d\d", done.stderr)
+    homes = ["out", "out/worker-1", "out/worker-2", "out/worker-3"]
+    assert [(folder.path / home / "mine.txt").read_text() for home in homes] == list("0123")
+    assert len(google.machines) == 1 and not google.existing() and not list(own_leases.iterdir())
+
+
+def test_after_sigkill_the_same_command_takes_the_machine_over(folder, google, network):
+    folder.write("train.py", WAITING)
+    command = *RUN, "--tpu", "v6e-1", "--max-time", "30m", "train.py"
+    first = folder.start(*command)
+    assert first.stdout.readline() == "before\n"
+    first.kill()
+    finished(first)
+    (machine,) = google.existing()
+    assert 28 * 60 < machine.deadline - machine.created <= 30 * 60 - 30
+    (box,) = network.boxes.values()
+    (box.jobs()[0] / "go").touch()
+    done = folder.run(*command)
+    assert done.returncode == 0 and "Taking over" in done.stderr
+    assert (folder.path / "out/model.txt").read_text() == "trained"
+    assert google.machines == [machine] and not google.existing()
+
+
+def test_a_machine_with_no_working_tpu_never_gets_the_script(folder, google, network):
+    network.pretended_platform = ""
+    folder.write("train.py", "print('started')")
+    done = folder.run(*RUN, "--tpu", "v6e-1", "train.py")
+    assert (done.returncode, done.stdout) == (125, "")
+    assert "JAX finds 1 cpu here, not 1 tpu" in done.stderr and not google.existing()
+
+
+def test_a_host_with_another_key_than_google_published_gets_nothing(folder, google, network):
+    boot = network.boot
+    network.boot = lambda machine: [(ip, network.user_key) for ip, _ in boot(machine)]
+    folder.write("train.py", "")
+    process = folder.start(*RUN, "--tpu", "v6e-1", "train.py")
+    box = wait_for(lambda: next(iter(network.boxes.values()), None))
+    wait_for(lambda: "[preauth]" in (box.folder / "log").read_text())
+    process.send_signal(signal.SIGTERM)
+    assert finished(process).returncode == 130
+    assert "Accepted" not in (box.folder / "log").read_text() and not google.existing()
+
+
+def test_it_shows_the_price_and_makes_nothing_without_a_yes(folder, google):
+    folder.write("train.py", "")
+    command = HASTEN, "cloud", "run", "--tpu", "v6e-8", "train.py"
+    keyboard, terminal = pty.openpty()
+    os.write(keyboard, b"\n")
+    done = subprocess.run(command, cwd=folder.path, stdin=terminal, capture_output=True, text=True)
+    os.close(keyboard)
+    os.close(terminal)
+    assert re.search(r"(?s)\$21.60 an hour.*within 2 h.*\$43.20.*Rent it\?", done.stderr)
+    assert "Add --yes" in folder.run(*command, stdin="y\n").stderr
+    assert done.returncode == 2 and not google.machines
+
+
+def test_list_and_down_need_no_lease_and_leave_what_is_not_ours(folder, google, network):
+    network.boot = lambda machine: []
+    labels = json.loads((SAMPLES / "labels-1.json").read_text())
+
+    def add(name, **changed):
+        machine = google.add(
+            "compute", name, "us-east5-b", {"name": name, "labels": labels | changed}
+        )
+        machine.ready_at -= 1800
+        return machine
+
+    ours, copy = add("hasten-0123abcd-2"), add("my-copy-of-it")
+    others = add("hasten-4567abcd-1", **{"hasten-lease": "hasten-4567abcd", "hasten-owner": "bo"})
+    alike = add("hasten-89abcdef-1")
+    alike.body["labels"] = {}
+    variables = {"LOGNAME": "ada", **without_frameworks(folder)}
+    listed = folder.run(HASTEN, "cloud", "list", **variables).stdout.splitlines()
+    # Half an hour at $21.60, and $1.50 on the machine that it replaced.
+    assert re.match(r"hasten-0123abcd +v6e-8 spot .* ada +running +\$12\.[3-5]\d +NONE", listed[1])
+    assert len(listed) == 3
+    done = folder.run(HASTEN, "cloud", "down", **variables)
+    assert done.returncode == 0 and "Left hasten-4567abcd, which bo rented" in done.stderr
+    assert ours not in google.existing()
+    done = folder.run(HASTEN, "cloud", "down", copy.name, alike.name, others.name)
+    assert done.returncode == 1 and google.existing() == [copy, alike]
