@@ -7,6 +7,7 @@ import re
 import signal
 import subprocess
 
+import numpy as np
 from support.commands import HASTEN, REPOSITORY, finished
 from support.sshd import wait_for
 
@@ -65,7 +66,7 @@ def test_after_sigkill_the_same_command_takes_the_machine_over(folder, google, n
 
 
 def test_a_machine_with_no_working_tpu_never_gets_the_script(folder, google, network):
-    network.pretended_platform = ""
+    network.chip = ""
     folder.write("train.py", "print('started')")
     done = folder.run(*RUN, "--tpu", "v6e-1", "train.py")
     assert (done.returncode, done.stdout) == (125, "")
@@ -122,3 +123,40 @@ def test_list_and_down_need_no_lease_and_leave_what_is_not_ours(folder, google, 
     assert ours not in google.existing()
     done = folder.run(HASTEN, "cloud", "down", copy.name, alike.name, others.name)
     assert done.returncode == 1 and google.existing() == [copy, alike]
+
+
+def test_a_preempted_training_resumes_on_another_machine_to_the_same_weights(folder, google):
+    folder.write(
+        "train.py",
+        """
+        import os, time
+        import keras, numpy as np
+
+        def at_end(epoch, logs):
+            open("epochs.txt", "a").write(f"{epoch}")
+            if epoch == 1 and os.environ.get("BOX", "").endswith("1.1"):
+                time.sleep(600)
+
+        keras.utils.set_random_seed(0)
+        model = keras.Sequential([keras.Input((4,)), keras.layers.Dense(1)])
+        model.compile("adam", "mse")
+        x = np.random.rand(8, 4)
+        callbacks = [keras.callbacks.LambdaCallback(lambda n, _: print("epoch", n), at_end)]
+        model.fit(x, x.sum(1), 4, epochs=3, verbose=0, callbacks=callbacks)
+        np.save("weights.npy", model.get_weights()[0])
+        """,
+    )
+    words = "--tpu", "v6e-1", "--spot", "--device", "xla", "--checkpoint-every", "0", "train.py"
+    process = folder.start(*RUN, *words)
+    wait_for(lambda: (folder.path / "out/epochs.txt").exists())
+    wait_for(lambda: list(folder.path.glob("out/checkpoint-*/*.npz")))
+    google.machines[0].lifetime = 0
+    google.existing()
+    done = finished(process)
+    assert done.returncode == 0 and "took hasten-" in done.stderr, done.stderr
+    assert done.stdout.count("epoch 0") == 1 and not google.existing()
+    first, second = google.machines
+    assert first.deadline == second.deadline
+    folder.python("train.py", KERAS_BACKEND="jax", **folder.without_tensorflow())
+    found, expected = (np.load(folder.path / home / "weights.npy") for home in ("out", "."))
+    np.testing.assert_array_equal(found, expected)

@@ -2,12 +2,16 @@
 
 import io
 import json
+import os
 import random
 import shutil
 import subprocess
+import time
 import zipfile
+from pathlib import Path
 
 import pytest
+from support.commands import REPOSITORY
 
 from hasten.base.errors import HastenError
 from hasten.remote.bundle import PACKAGE, Requirements, write_wheel
@@ -132,6 +136,36 @@ def test_local_work_is_never_replaced_but_an_untouched_copy_is(folder):
     assert texts_in(out) == {"taken.txt": "mine", "edited.txt": "my edit"} | dict.fromkeys(
         ("taken.1.txt", "edited.1.txt", "plain.txt"), "second"
     )
+
+
+def test_a_file_that_may_be_half_written_waits_for_the_end(folder):
+    host, out = LocalHost(folder.path / "there"), folder.path / "out"
+    mirror = Mirror("project", out, say=lambda line: None)
+    for name, age in {"old": 60, "busy": -60}.items():
+        folder.write(f"there/project/{name}.txt", name)
+        os.utime(folder.path / f"there/project/{name}.txt", (time.time() - age,) * 2)
+    assert not mirror.update(host, is_final=False) and list(texts_in(out)) == ["old.txt"]
+    assert mirror.update(host) and len(texts_in(out)) == 2
+
+
+def test_the_sample_record_says_which_copies_are_hastens_own(folder):
+    host, out = LocalHost(folder.path / "there"), folder.path / "out"
+    for name in ("out/log.txt", "out/log.1.txt", "there/project/log.txt"):
+        folder.write(name, name)
+    os.utime(out / "log.1.txt", (1800000400,) * 2)
+    mirror = Mirror("project", out, say=lambda line: None)
+    mirror.keep_record(Path(shutil.copy(REPOSITORY / "tests/samples/fetched-1.json", ".")))
+    mirror.update(host)
+    assert texts_in(out) == {"log.txt": "out/log.txt", "log.1.txt": "there/project/log.txt"}
+
+
+def test_a_log_of_the_run_does_not_make_it_another_job_but_new_code_does(folder):
+    folder.write("train.py", "")
+    first = task().fingerprint()
+    folder.write("nohup.out", "hasten: ...")
+    assert task().fingerprint() == first != task("train.py", "--epochs=2").fingerprint()
+    folder.write("train.py", "print()")
+    assert task().fingerprint() != first
 
 
 def test_no_name_and_no_link_leads_out_of_the_folder(folder):

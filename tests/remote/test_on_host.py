@@ -38,7 +38,7 @@ def start_waiting(folder):
 
 
 def test_the_demo_trains_there_on_data_from_here(folder, network):
-    box = network.own_box()
+    box = network.own_box(chips="")
     images, labels = np.zeros((256, 28, 28), "uint8"), np.zeros(256, "uint8")
     for name in ("mnist.py", "digits.py"):
         folder.write(name, (REPOSITORY / "examples" / name).read_text())
@@ -47,7 +47,7 @@ def test_the_demo_trains_there_on_data_from_here(folder, network):
     done = folder.trained("--host", "box", "mnist.py", "--data", ".", "--epochs", "2")
     assert "128 MNIST test digits: 100.00%" in done.stdout
     assert [fit["steps"] for fit in done.fits] == [4]
-    assert "3x + y is right" in done.stderr and not box.jobs()
+    assert "3x + y is right on 1 x cpu" in done.stderr and not box.jobs()
 
 
 def test_arguments_stay_text_and_secrets_stay_here(folder, network):
@@ -109,6 +109,13 @@ def test_a_job_that_is_killed_there_is_no_success_and_its_files_come_home(folder
     done = finished(process)
     assert done.returncode == 125 and "ended from outside" in done.stderr
     assert (fetched(folder) / "starts.txt").exists()
+
+
+def test_a_chip_that_computes_wrongly_stops_it_before_the_script(folder, network):
+    network.own_box(chips="TPU,TPU,bad")
+    folder.write("train.py", "print('started')")
+    done = folder.hasten("--host", "box", "train.py")
+    assert (done.returncode, done.stdout) == (125, "") and "gets 3x + y wrong" in done.stderr
 
 
 def test_requirements_that_cannot_be_met_stop_it_before_the_script(folder, network):

@@ -206,6 +206,9 @@ def test_a_sweep_is_whole_with_an_unused_api_off_but_not_with_a_zone_silent(worl
     inventory = world.inventory()
     assert len(inventory.holdings) == 1 and not inventory.gaps
 
+    failing(world, ".", *DISABLED)
+    assert "gcloud services enable" in world.inventory().gaps[0]
+
     def silent_on_the_first_page(method, answer):
         reply = answer()
         is_first = method.endswith("aggregatedList") and "nextPageToken" in reply

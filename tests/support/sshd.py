@@ -17,13 +17,15 @@ import pytest
 SSHD = shutil.which("sshd", path=f"/usr/sbin:{os.environ['PATH']}")
 KEPT = ("PYTHONPATH", "TPU_SKIP_MDS_QUERY", "NO_GCE_CHECK", "JAX_PLATFORMS", "HASTEN_CACHE_DIR")
 # Keras imports TensorFlow if it is there, which is slow. The smoke test of a rented machine
-# rightly refuses a CPU, so for it alone the CPU passes for a TPU.
+# rightly refuses a CPU, so with CHIPS set it alone meets a stand-in for JAX, with TPUs.
 SITE = """
-import os, sys
+import os, sys, types
 sys.modules["tensorflow"] = None
-if os.environ.get("PRETENDED_PLATFORM") and "3x + y" in " ".join(sys.orig_argv):
-    import jax
-    jax.default_backend = lambda: os.environ["PRETENDED_PLATFORM"]
+if os.environ.get("CHIPS") and "3x + y" in " ".join(sys.orig_argv):
+    jax = sys.modules["jax"] = types.ModuleType("jax")
+    chips = [types.SimpleNamespace(device_kind=kind) for kind in os.environ["CHIPS"].split(",")]
+    jax.default_backend, jax.local_devices, jax.jit = lambda: "tpu", lambda: chips, lambda f: f
+    jax.device_put = lambda arrays, chip: [each + (chip.device_kind == "bad") for each in arrays]
 """
 
 
@@ -96,7 +98,7 @@ class Network:
             pytest.skip("OpenSSH's sshd is not installed")
         if os.geteuid() == 0:
             Path("/run/sshd").mkdir(exist_ok=True)
-        self.folder, self.boxes, self.pretended_platform = folder, {}, "tpu"
+        self.folder, self.boxes, self.chip = folder, {}, "TPU"
         self.user_key = make_key(folder / "user_key")
         (folder / "known_hosts").touch()
         (folder / "config").touch()
@@ -107,9 +109,9 @@ class Network:
         (folder / "bin/ssh").chmod(0o755)
         self.variables = {"PATH": f"{folder}/bin:{os.environ['PATH']}"}
 
-    def own_box(self, **variables):
-        """Known as `box`, with its key accepted."""
-        box = self._add("box", self.user_key, variables)
+    def own_box(self, chips="TPU"):
+        """Known as `box`, with its key accepted. With no `chips`, its smoke test runs real JAX."""
+        box = self._add("box", self.user_key, {"CHIPS": chips})
         (self.folder / "known_hosts").write_text(f"[127.0.0.1]:{box.port} {box.host_key}\n")
         with (self.folder / "config").open("a") as config:
             config.write(f"IdentityFile {self.folder}/user_key\nIdentitiesOnly yes\n")
@@ -120,9 +122,8 @@ class Network:
     def boot(self, machine):
         hosts, key = [], machine.metadata["ssh-keys"].removeprefix("hasten:")
         for worker in range(machine.host_count):
-            variables = {"PRETENDED_PLATFORM": self.pretended_platform, "WORKER": worker}
-            if machine.host_count > 1:
-                variables["XLA_FLAGS"] = "--xla_force_host_platform_device_count=4"
+            chips = [self.chip] * (4 if machine.host_count > 1 else 1)
+            variables = {"CHIPS": ",".join(chips), "WORKER": worker}
             address = f"127.0.1.{len(self.boxes) + 1}"
             hosts.append((address, self._add(address, key, variables).host_key))
         return hosts

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from hasten.remote.plan import Plan
     from hasten.remote.task import Task
 
+_OTHER_PLACES = ("host", "ray")
 _ABOUT_MONEY = {"--max-cost", "--max-time", "--dry-run", "--spot", "--flex-start"}
 
 
@@ -31,7 +32,8 @@ def register(commands: Any) -> None:
     )
     # It takes every flag of `hasten run`, to hand on.
     run.register(types.SimpleNamespace(add_parser=lambda *_, **__: parser))
-    parser.add_argument("--host", help=argparse.SUPPRESS)
+    for flag in _OTHER_PLACES:
+        parser.add_argument(f"--{flag}", help=argparse.SUPPRESS)
     own = parser.add_argument_group("renting")
     own.add_argument("--tpu", metavar="TYPE", help="such as v6e-8: see `hasten cloud price`")
     own.add_argument("--gpu", metavar="TYPE", help="l4, a100 or h100")
@@ -77,10 +79,10 @@ def _plan(args: argparse.Namespace) -> "Plan":
     from hasten.remote.catalog import FLEX_START, ON_DEMAND, SPOT, find_kind
     from hasten.remote.plan import Plan
 
-    if (args.tpu is None) == (args.gpu is None) or args.host is not None:
+    if (args.tpu is None) == (args.gpu is None) or any(vars(args)[flag] for flag in _OTHER_PLACES):
         raise HastenError(
             "Name one machine to rent, before the script: --tpu v6e-8, say, or --gpu l4. "
-            "For a machine of your own, use `hasten run --host`."
+            "For machines of your own, use `hasten run --host` or `--ray`."
         )
     if args.spot and args.flex_start:
         raise HastenError("A machine is either --spot or --flex-start. Leave one out.")

@@ -4,7 +4,6 @@ import subprocess
 
 from hasten.base.errors import HastenError
 from hasten.base.files import write_atomically
-from hasten.remote.gcp.errors import NoAnswer
 from hasten.remote.gcp.route import USER, Sighting, State, firewall_command
 from hasten.remote.host import Host
 from hasten.remote.rental import Rental
@@ -60,7 +59,7 @@ class Access:
         assert machine is not None
         try:
             seen = self._rental.route.look(machine.name, machine.zone)
-        except NoAnswer:
+        except HastenError:
             return
         if seen is None or seen.state == State.ENDED:
             raise Lost

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from hasten.base.errors import HastenError
 from hasten.remote.access import Access, Lost
-from hasten.remote.catalog import FLEX_START, PRICES_DATED
+from hasten.remote.catalog import FLEX_START, PRICES_DATED, SPOT
 from hasten.remote.gcp.api import Api
 from hasten.remote.gcp.errors import NoRoom
 from hasten.remote.inventory import route_for
@@ -19,6 +19,8 @@ from hasten.remote.task import Task
 # Time before the deadline to save a checkpoint and fetch the files.
 _MOST_MARGIN, _MARGIN_SHARE = 300, 0.2
 _RETRY_SECONDS = 60
+# The exit code after SIGTERM, and how long before it takes a Spot machine Google sends that.
+_TERMINATED, _NOTICE_SECONDS = 143, 30
 
 
 class CloudRun:
@@ -27,6 +29,7 @@ class CloudRun:
     ) -> None:
         self._lease, self._clock, self._say = lease, clock, terminal.say
         self._job = Job(task, bundle, lease.name, clock, terminal)
+        self._job.keep_record(lease.folder / "fetched.json")
         self._rental = Rental(lease, route_for(lease.plan.kind, api), clock, terminal)
         self._access = Access(self._rental, clock, terminal)
         self._is_resuming = False
@@ -73,10 +76,15 @@ class CloudRun:
         # A machine that is being taken back ends its processes first, which looks like a failure.
         try:
             code = self._job.run(hosts, Chips("tpu" if kind.is_tpu else "gpu", count), stop_at)
+        except Vanished:
+            self._job.salvage(hosts[0])
+            raise
         except HastenError:
             self._access.check_running()
             raise
         if code and not (self._job.is_interrupted or self._job.is_out_of_time):
+            if code == _TERMINATED and plan.mode == SPOT:
+                self._clock.sleep(_NOTICE_SECONDS)
             self._access.check_running()
         return code
 

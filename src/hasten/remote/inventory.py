@@ -76,7 +76,7 @@ class Inventory:
     def take(account: Account, projects: Sequence[str], leases: Sequence[Lease]) -> "Inventory":
         inventory = Inventory(projects)
         for project in projects:
-            api = Api(account, project)
+            api, off = Api(account, project), list[Refusal]()
             for route in (Instances(api), QueuedResources(api)):
                 own = [
                     lease
@@ -84,10 +84,10 @@ class Inventory:
                     if lease.project == project
                     and type(route_for(lease.plan.kind, api)) is type(route)
                 ]
-                inventory._sweep(project, route, own)
+                inventory._sweep(project, route, own, off)
         return inventory
 
-    def _sweep(self, project: str, route: Route, leases: list[Lease]) -> None:
+    def _sweep(self, project: str, route: Route, leases: list[Lease], off: list[Refusal]) -> None:
         by_name, found = {lease.name: lease for lease in leases}, set()
         unreachable, gaps_before = list[str](), len(self.gaps)
         try:
@@ -96,8 +96,10 @@ class Inventory:
                     found.add(name)
                     self.holdings.append(Holding(name, project, route, seen, by_name.get(name)))
         except HastenError as error:
-            # Nothing can be made through an API that is off, and most projects use only one.
-            if leases or not (isinstance(error, Refusal) and error.is_disabled):
+            # Most projects use only one API. With both off, the project is more likely wrong.
+            if isinstance(error, Refusal) and error.is_disabled and not (leases or off):
+                off.append(error)
+            else:
                 self.gaps.append(f"Could not look everywhere in {project}. {error}")
         if unreachable:
             places = ", ".join(sorted({place.rpartition("/")[2] for place in unreachable}))

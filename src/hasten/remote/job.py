@@ -1,6 +1,7 @@
 """Sends a task to a machine's hosts, runs it there, and brings home what it writes."""
 
 import math
+import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -53,10 +54,14 @@ class Job:
             training.stop()
             return self._train(training, hosts)
 
+    def keep_record(self, record: Path) -> None:
+        """So that a hasten that takes over can give the next machine the script's files too."""
+        self._outputs[0].keep_record(record)
+
     def salvage(self, host: Host) -> None:
         """Fetches what a script that vanished has left."""
         if self.has_started:
-            self._checkpoints.update(host)
+            self._fetch_checkpoint(host)
             self._outputs[0].update(host)
 
     def summary(self, is_finished: bool) -> list[str]:
@@ -65,9 +70,10 @@ class Job:
             lines.append(f"Fetched {count_text(count, 'file')} into {self.task.out}.")
         elif is_finished:
             lines.append("The script wrote no files in its folder.")
-        if not is_finished and any(name.endswith(".npz") for name in self._checkpoints.copies):
+        if any(name.endswith(".npz") for name in self._checkpoints.copies):
             home = self._checkpoints.home
-            lines.append(f"To go on from the last checkpoint, run again with --checkpoint {home}")
+            resume = f"To go on from the last checkpoint, add --checkpoint {shlex.quote(str(home))}"
+            lines.append(f"The last checkpoint is in {home}." if is_finished else resume)
         return lines
 
     def _prepare(self, hosts: Sequence[Host], chips: Chips | None) -> None:
@@ -138,7 +144,7 @@ class Job:
         if has_news:
             self._syncs_owed = _TRIES_FOR_BUSY_FILES
         if self._syncs_owed:
-            is_whole = self._outputs[0].update(host, only_settled=True)
+            is_whole = self._outputs[0].update(host, is_final=False)
             self._syncs_owed = 0 if is_whole else self._syncs_owed - 1
         if has_news:
             self._checkpoints.update(host)
@@ -149,13 +155,16 @@ class Job:
     def _fetch_all(self, hosts: Sequence[Host], is_finished: bool) -> None:
         """What matters most comes first, in case the machine goes."""
         if not is_finished:
-            self._checkpoints.update(hosts[0])
+            self._fetch_checkpoint(hosts[0])
         for mirror, host in zip(self._outputs, hosts, strict=True):
             mirror.update(host)
         if self.task.report and (report := hosts[0].call("read", "report.json", 0)):
             _store(self.task.report.path, report)
-        if is_finished:
-            self._checkpoints.update(hosts[0])
+        self._fetch_checkpoint(hosts[0])
+
+    def _fetch_checkpoint(self, host: Host) -> None:
+        if self._checkpoints.has_news(host):
+            self._checkpoints.update(host)
 
 
 def _store(path: Path, content: bytes) -> None:

@@ -1,5 +1,6 @@
 """Keeps a copy here of the files that a job writes in one of its folders."""
 
+import contextlib
 import filecmp
 import itertools
 import json
@@ -12,10 +13,13 @@ from pathlib import Path, PurePath
 from typing import IO
 
 from hasten.base.errors import HastenError
+from hasten.base.files import write_atomically
 from hasten.remote.host import Host
 from hasten.remote.onsite.agent import NEVER_FETCHED, stamp, write_parcel
 
+RECORD_VERSION = 1
 _SETTLED_NS = 2 * 10**9
+_PARCEL_BYTES, _INTERIM_BYTES = 64 << 20, 1 << 30
 
 
 class Mirror:
@@ -26,12 +30,33 @@ class Mirror:
         self.copies: dict[str, Path] = {}
         self._stamps_here: dict[Path, list[int] | None] = {}
         self._stamps_there: dict[str, list[int]] = {}
+        self._record: Path | None = None
 
     def wants(self, name: str) -> bool:
         return True
 
     def adopt(self, name: str, path: Path) -> None:
         self.copies[name], self._stamps_here[path] = path, stamp(path)
+
+    def keep_record(self, record: Path) -> None:
+        """Goes on from the copies that an earlier process noted there, and notes its own."""
+        self._record = record
+        # Without it, those copies count as the user's, and are merely kept.
+        with contextlib.suppress(OSError, ValueError, KeyError, TypeError, AttributeError):
+            if (noted := json.loads(record.read_bytes()))["version"] == RECORD_VERSION:
+                for name, (copy, its_stamp) in noted["copies"].items():
+                    self.copies[name] = self.home / copy
+                    self._stamps_here[self.home / copy] = its_stamp
+
+    def _note(self) -> None:
+        if self._record:
+            copies = {
+                name: [path.relative_to(self.home).as_posix(), self._stamps_here.get(path)]
+                for name, path in self.copies.items()
+            }
+            content = json.dumps({"version": RECORD_VERSION, "copies": copies})
+            with contextlib.suppress(OSError):
+                write_atomically(self._record, content.encode())
 
     def restore(self, host: Host) -> None:
         """Gives a new machine what the last one had written."""
@@ -41,25 +66,28 @@ class Mirror:
                 host.send(Path(scratch, "parcel"), self.folder)
         self._stamps_there = self._listing(host)
 
-    def has_news(self, host: Host) -> bool:
-        return any(now != self._stamps_there.get(name) for name, now in self._listing(host).items())
-
-    def update(self, host: Host, only_settled: bool = False) -> bool:
-        """Whether all came. A file that changed just now may be half written."""
+    def update(self, host: Host, is_final: bool = True) -> bool:
+        """Whether all came. Small files come first, in case the machine goes meanwhile."""
         there = self._listing(host)
-        wanted = changed = [name for name in there if there[name] != self._stamps_there.get(name)]
-        if only_settled and changed:
+        wanted = sorted(self._changed(there), key=lambda name: there[name][0])
+        totals = dict(zip(wanted, itertools.accumulate(there[n][0] for n in wanted), strict=True))
+        if wanted and not is_final:
+            # A file that changed just now may be half written, and a huge one holds all else up.
             settled = host.call("time_ns") - _SETTLED_NS
-            wanted = [name for name in wanted if there[name][1] < settled]
-        came = self._fetch(host, wanted) if wanted else []
-        self._stamps_there |= {name: there[name] for name in came}
-        # An old checkpoint may go only once the new one is here.
-        if is_whole := len(came) == len(changed):
-            for name in self.copies.keys() - there.keys():
-                self._stamps_there.pop(name, None)
-                if self._is_untouched(path := self.copies.pop(name)):
-                    path.unlink()
-        return is_whole
+            wanted = [n for n in wanted if totals[n] < _INTERIM_BYTES and there[n][1] < settled]
+        for _, names in itertools.groupby(wanted, lambda name: totals[name] // _PARCEL_BYTES):
+            self._stamps_there |= {name: there[name] for name in self._fetch(host, list(names))}
+            self._note()
+        if self._changed(there):
+            return False  # An old checkpoint may go only once the new one is here.
+        for name in self.copies.keys() - there.keys():
+            self._stamps_there.pop(name, None)
+            if self._is_untouched(path := self.copies.pop(name)):
+                path.unlink()
+        return True
+
+    def _changed(self, there: dict[str, list[int]]) -> list[str]:
+        return [name for name in there if there[name] != self._stamps_there.get(name)]
 
     def _listing(self, host: Host) -> dict[str, list[int]]:
         changes = host.call("changes", self.folder)
@@ -120,7 +148,7 @@ class Mirror:
             self._say(f"{self.home / name} is taken, so the new file is {path}.")
 
     def _is_untouched(self, path: Path) -> bool:
-        return path in self._stamps_here and self._stamps_here[path] == stamp(path)
+        return (now := stamp(path)) is not None and now == self._stamps_here.get(path)
 
 
 class CheckpointMirror(Mirror):
@@ -135,6 +163,9 @@ class CheckpointMirror(Mirror):
     def wants(self, name: str) -> bool:
         is_checkpoint = name.endswith(".npz") and not name.startswith(".")
         return "/" not in name and (is_checkpoint or name == "run.json")
+
+    def has_news(self, host: Host) -> bool:
+        return any(name.endswith(".npz") for name in self._changed(self._listing(host)))
 
 
 def _is_plain(name: str) -> bool:

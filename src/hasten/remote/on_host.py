@@ -14,7 +14,6 @@ from hasten.remote.surroundings import Clock, Terminal, duration_text
 from hasten.remote.task import Task
 
 _PATIENCE = 1800
-_STAYS = "The job stays there: run the same command again to get its output and files."
 
 
 class Unreachable(HastenError):
@@ -28,6 +27,8 @@ class OwnMachine:
         require("ssh")
         self._task, self._clock, self._terminal = task, clock, terminal
         self._job = task.fingerprint(destination)
+        self._folder = f"~/.cache/hasten-remote/jobs/{self._job}"
+        self._stays = f"The job stays in {self._folder}. The same command gets its results."
         link = SshLink(self._words)
         self._host = Host(destination, self._job, link, self._judge, clock, terminal)
         self._host.call("has_started", "install")
@@ -68,25 +69,23 @@ class OwnMachine:
         except (HastenError, KeyboardInterrupt):
             # Once the script has started, its folder may hold the only copy of the results.
             if job.has_started:
-                self._terminal.say(_STAYS)
+                self._terminal.say(self._stays)
             else:
                 with contextlib.suppress(HastenError):
                     self._remove()
             raise
 
     def _remove(self) -> None:
+        """The supervisor of a step that is still going ends it when its folder goes."""
         if not self._host.call("remove"):
-            raise HastenError(
-                f"Could not remove ~/.cache/hasten-remote/jobs/{self._job} on {self._host.name}. "
-                "Remove it yourself."
-            )
+            raise HastenError(f"Could not remove {self._folder} on {self._host.name}. Remove it.")
 
     def _judge(self, said: str, waited: float, has_answered: bool) -> None:
         if has_answered and waited < _PATIENCE:
             return
         ssh = f"`ssh {shlex.join(self._words)}`"
         if has_answered:
-            fix = _STAYS
+            fix = self._stays
         elif "has changed" in said:
             fix = f"Find out why from the machine's owner. {ssh} shows how to remove the old key."
         elif "verification failed" in said:

@@ -20,6 +20,8 @@ from hasten.remote.surroundings import count_text, some_text
 OUTPUTS = "hasten-output"
 _LIMIT_VARIABLE = "HASTEN_MAX_UPLOAD_MB"
 _LIMIT_MB = 500
+# A change to another file, such as a log of this very run, does not make it another job.
+_CODE = (".py", ".ipynb", ".toml", ".yaml", ".yml", ".json", ".cfg", ".ini")
 
 
 @dataclass(frozen=True)
@@ -85,8 +87,8 @@ class Task:
         )
 
     def fingerprint(self, *place: object) -> str:
-        """The same for the same command, on the same files, in the same place."""
-        stamps = {name: stamp(path) for name, path in self.files.items()}
+        """The same for the same command, on the same code, in the same place."""
+        stamps = {name: stamp(path) for name, path in self.files.items() if path.suffix in _CODE}
         homes = [self.project.folder, self.is_out_named and self.out, self.checkpoint]
         facts = [list(map(str, homes)), self.words, stamps, *place]
         return hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:16]

@@ -84,9 +84,8 @@ class Account:
 def endpoint(api: str) -> str:
     """gcloud reads the same variable, for private endpoints."""
     usual = f"https://{api}.googleapis.com/" + "compute/v1/" * (api == "compute")
-    return (os.environ.get(f"CLOUDSDK_API_ENDPOINT_OVERRIDES_{api.upper()}") or usual).rstrip(
-        "/"
-    ) + "/"
+    given = os.environ.get(f"CLOUDSDK_API_ENDPOINT_OVERRIDES_{api.upper()}")
+    return f"{given.rstrip('/')}/" if given else usual
 
 
 class Api:
@@ -97,14 +96,12 @@ class Api:
 
     def call(self, method: str, **parameters: Any) -> Json:
         """Repeats it while that may help, so it must be safe to repeat."""
-        for pause in (*_PAUSES, None):
+        for pause in _PAUSES:
             try:
                 return self._call_once(method, parameters)
             except NoAnswer:
-                if pause is None:
-                    raise
                 self._account.clock.sleep(pause)
-        raise AssertionError
+        return self._call_once(method, parameters)
 
     def find(self, method: str, **parameters: Any) -> Json | None:
         """None only if Google says that there is no such thing."""

@@ -6,7 +6,7 @@ from hasten.remote.gcp.route import Route
 from hasten.remote.surroundings import Clock
 
 _PATIENCE = 900
-_POLL_SECONDS = 5
+_POLL_SECONDS = 10
 # How long a request that got no answer may take to show as a machine.
 _IN_FLIGHT = 90
 
@@ -34,5 +34,5 @@ def delete(route: Route, name: str, zone: str, clock: Clock, is_in_flight: bool 
                 raise
             # A machine that is being made cannot be deleted yet.
             operation, cause = None, str(refusal)
-        clock.sleep(_POLL_SECONDS)
+        clock.sleep(min(1 + (clock.now() - started) / 10, _POLL_SECONDS))
     raise HastenError(cause)

@@ -10,9 +10,12 @@ LOGIN = "Run `gcloud auth application-default login`"
 _RATE = re.compile(r"rate.?limit|per (minute|second)", re.IGNORECASE)
 _QUOTA = re.compile(r"quota", re.IGNORECASE)
 _CAPACITY = re.compile(
-    r"RESOURCE_POOL_EXHAUSTED|STOCKOUT|capacity|enough resources|RESOURCE_AVAILABILITY",
+    r"RESOURCE_POOL_EXHAUSTED|STOCKOUT|capacity|enough resources|RESOURCE_AVAILABILITY"
+    r"|not (supported|available|offered) .*(zone|location|region)",
     re.IGNORECASE,
 )
+# The TPU API reports a full zone as exhausted, internal or unavailable, whatever the words.
+_TPU_NO_ROOM = (8, 13, 14)
 
 
 class NoAnswer(HastenError):
@@ -46,8 +49,8 @@ class Refusal(HastenError):
     def of_operation(operation: dict[str, Any], api: str, project: str) -> "Refusal":
         error = operation["error"]
         parts = error.get("errors") or [error]
-        # The TPU API's code 8 is RESOURCE_EXHAUSTED, whatever the words.
-        codes = " ".join("capacity" if p.get("code") == 8 else str(p.get("code")) for p in parts)
+        given = [part.get("code") for part in parts]
+        codes = " ".join("capacity" if code in _TPU_NO_ROOM else str(code) for code in given)
         message = " ".join(part.get("message", "") for part in parts) or codes
         return Refusal(operation.get("httpErrorStatusCode", 400), message, codes, api, project)
 
