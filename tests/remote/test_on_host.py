@@ -6,7 +6,7 @@ import signal
 import numpy as np
 import pytest
 from support.commands import HASTEN, REPOSITORY, finished
-from support.sshd import make_key, wait_for
+from support.sshd import make_key
 
 # Says that it has started, and ends when a file appears beside its folder.
 WAITING = """
@@ -134,7 +134,7 @@ def test_requirements_that_cannot_be_met_stop_it_before_the_script(folder, netwo
     assert (done.returncode, done.stdout) == (125, "")
     assert "-py3-none-any.whl -r requirements.txt no-such-package" in done.stderr
     assert "installation failed" in done.stderr
-    wait_for(lambda: not box.jobs(), 5)
+    assert not box.jobs()
 
 
 @pytest.mark.parametrize(

@@ -163,6 +163,19 @@ def test_a_preempted_run_resumes_with_its_files_and_the_same_deadline(world, kin
     assert first.deadline == second.deadline and not world.google.existing()
 
 
+@pytest.mark.parametrize("kind", ["v6e-8", "v5e-8"])
+@pytest.mark.parametrize(("hours_asleep", "code"), [(1.2, 0), (9, 125)])
+def test_a_flex_start_machine_that_starts_unseen_is_the_only_one(world, kind, hours_asleep, code):
+    def sleep_once(seconds):
+        del world.sleep
+        world.time += hours_asleep * 3600
+
+    world.sleep = sleep_once
+    world.google.on_create = lambda machine: setattr(machine, "ready_at", world.time + 600)
+    assert world.run(kind, "flex-start") == code and len(world.google.machines) == 1
+    assert "$0.00" not in world.said[-1]
+
+
 def test_a_machine_that_a_person_deletes_is_not_rented_again(world):
     def delete():
         if world.units_done and world.google.existing():

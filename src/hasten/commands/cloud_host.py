@@ -2,9 +2,7 @@
 
 import argparse
 import os
-import tempfile
 from collections.abc import Callable
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from hasten.base.errors import HastenError
@@ -21,7 +19,7 @@ _FROM_THE_ENVIRONMENT = ("precision", "era", "data_dir")
 
 def prepare_on_host(destination: str, args: argparse.Namespace) -> Callable[[], int]:
     """`args` are `hasten run`'s words, parsed. Every flag but `--host` is handed on."""
-    from hasten.remote.bundle import write_bundle  # Imported late to keep --help quick.
+    from hasten.remote.bundle import bundled  # Imported late to keep --help quick.
     from hasten.remote.on_host import OwnMachine
     from hasten.remote.surroundings import Clock, Terminal
 
@@ -31,8 +29,8 @@ def prepare_on_host(destination: str, args: argparse.Namespace) -> Callable[[], 
     machine = OwnMachine(destination, task, Clock(), Terminal(say_line))
 
     def train() -> int:
-        with tempfile.TemporaryDirectory() as scratch:
-            return machine.run(write_bundle(task, Path(scratch)))
+        with bundled(task) as bundle:
+            return machine.run(bundle)
 
     return guarded(train)
 

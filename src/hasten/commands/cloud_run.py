@@ -2,10 +2,8 @@
 
 import argparse
 import sys
-import tempfile
 import types
 from collections.abc import Callable
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from hasten.base.errors import HastenError
@@ -106,7 +104,7 @@ def _description(plan: "Plan", task: "Task") -> list[str]:
 
 def _book(args: argparse.Namespace, plan: "Plan", task: "Task") -> Callable[[], int]:
     from hasten.remote.booking import Booking
-    from hasten.remote.bundle import write_bundle
+    from hasten.remote.bundle import bundled
     from hasten.remote.gcp.api import Account, Api
     from hasten.remote.ssh import require
     from hasten.remote.surroundings import Clock, Terminal
@@ -124,8 +122,8 @@ def _book(args: argparse.Namespace, plan: "Plan", task: "Task") -> Callable[[], 
             _ask()
 
     def train() -> int:
-        with tempfile.TemporaryDirectory() as scratch:
-            return booking.run(write_bundle(task, Path(scratch)))
+        with bundled(task) as bundle:
+            return booking.run(bundle)
 
     return guarded(train)
 

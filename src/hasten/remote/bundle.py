@@ -1,11 +1,14 @@
 """What a new machine is sent: the project, this very hasten, and the tools to install it."""
 
 import base64
+import contextlib
 import hashlib
 import importlib.metadata
 import json
+import tempfile
 import tomllib
 import zipfile
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -37,7 +40,14 @@ class Requirements:
         return Requirements([])
 
 
-def write_bundle(task: Task, scratch: Path) -> Path:
+@contextlib.contextmanager
+def bundled(task: Task) -> Iterator[Path]:
+    """Packed once, so that a second machine gets what the first one got."""
+    with tempfile.TemporaryDirectory() as scratch:
+        yield _write_bundle(task, Path(scratch))
+
+
+def _write_bundle(task: Task, scratch: Path) -> Path:
     wheel, requirements = write_wheel(scratch), Requirements.of(task.project.folder)
     files = dict(task.files)
     order = {

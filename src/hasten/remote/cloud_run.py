@@ -6,7 +6,7 @@ from hasten.base.errors import HastenError
 from hasten.remote.access import Access, Lost
 from hasten.remote.catalog import FLEX_START, PRICES_DATED, SPOT
 from hasten.remote.gcp.api import Api
-from hasten.remote.gcp.errors import NoRoom
+from hasten.remote.gcp.route import Sighting
 from hasten.remote.inventory import route_for
 from hasten.remote.job import FAILED, INTERRUPTED, Job
 from hasten.remote.lease import Lease
@@ -54,22 +54,23 @@ class CloudRun:
 
     def _attend(self) -> int:
         while True:
-            try:
-                return self._use_a_machine()
-            except (Lost, Vanished) as loss:
-                self._access.close()
-                self._make_way(has_vanished=isinstance(loss, Vanished))
-            except NoRoom:
-                if not self._is_resuming or self._rental.seconds_left() < LEAST_SECONDS:
-                    raise HastenError(
-                        f"Found no {self._lease.plan.type} at the price agreed. Try later, or try "
-                        "--flex-start, another type, or dearer zones with --zone."
-                    ) from None
+            if seen := self._rental.acquire(self._access.public_key()):
+                try:
+                    return self._use(seen)
+                except (Lost, Vanished) as loss:
+                    self._access.close()
+                    self._make_way(has_vanished=isinstance(loss, Vanished))
+            elif self._is_resuming and self._rental.seconds_left() > LEAST_SECONDS:
                 self._clock.sleep(_RETRY_SECONDS)
+            else:
+                raise HastenError(
+                    f"Found no {self._lease.plan.type} at the price agreed. Try later, or try "
+                    "--flex-start, another type, or dearer zones with --zone."
+                )
 
-    def _use_a_machine(self) -> int:
+    def _use(self, seen: Sighting) -> int:
         plan, kind = self._lease.plan, self._lease.plan.kind
-        hosts = self._access.connect(self._rental.acquire(self._access.public_key()))
+        hosts = self._access.connect(seen)
         count = kind.chips * kind.devices_per_chip // kind.hosts
         margin = min(_MOST_MARGIN, plan.seconds * _MARGIN_SHARE)
         stop_at = self._clock.now() + self._rental.seconds_left() - margin
@@ -111,7 +112,7 @@ class CloudRun:
         for is_last_try in (False, True):
             try:
                 self._access.close()
-                if machine and machine.started and not is_last_try:
+                if machine and not is_last_try:
                     self._say(f"Deleting {machine.name}.")
                 self._rental.release()
                 self._lease.forget()

@@ -40,7 +40,9 @@ class Holding:
 
     def cost(self, now: float) -> float | None:
         if (seen := self.seen) is None:
-            return self.lease.cost(now) if self.lease else None
+            # One that was last seen waiting may have run since.
+            is_known = self.lease and (not self.lease.current or self.lease.current.started)
+            return self.lease.cost(now) if self.lease and is_known else None
         earlier = seen.labels.get("hasten-earlier-cents", "")
         if seen.hourly is None or not earlier.isdecimal():
             return None
@@ -77,13 +79,10 @@ class Inventory:
         inventory = Inventory(projects)
         for project in projects:
             api, off = Api(account, project), list[Refusal]()
+            here = [lease for lease in leases if lease.project == project]
             for route in (Instances(api), QueuedResources(api)):
-                own = [
-                    lease
-                    for lease in leases
-                    if lease.project == project
-                    and type(route_for(lease.plan.kind, api)) is type(route)
-                ]
+                is_compute = isinstance(route, Instances)
+                own = [each for each in here if bool(each.plan.kind.machine_type) == is_compute]
                 inventory._sweep(project, route, own, off)
         return inventory
 

@@ -60,7 +60,7 @@ class Job:
 
     def salvage(self, host: Host) -> None:
         """Fetches what a script that vanished has left."""
-        if self.has_started:
+        if host.call("has_started", "train"):
             self._fetch_checkpoint(host)
             self._outputs[0].update(host)
 

@@ -63,8 +63,8 @@ class Lease:
         if machine.started is None:
             return 0
         end = machine.gone or now
-        if self.plan.is_enforced and self.deadline:
-            end = min(end, self.deadline)
+        if self.plan.is_enforced:
+            end = min(end, self.deadline or machine.started + self.plan.seconds)
         return max(0, end - machine.started) / 3600
 
     def cost(self, now: float) -> float:

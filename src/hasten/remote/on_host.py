@@ -31,7 +31,7 @@ class OwnMachine:
         self._stays = f"The job stays in {self._folder}. The same command gets its results."
         link = SshLink(self._words)
         self._host = Host(destination, self._job, link, self._judge, clock, terminal)
-        self._host.call("has_started", "install")
+        self._had_started = self._host.call("has_started", "train")
         if (lock := take_lock(state_folder("hosts") / f"{self._job}.lock")) is None:
             raise HastenError(
                 f"Another hasten is running this very command on {destination}. Wait for it."
@@ -68,7 +68,7 @@ class OwnMachine:
             raise
         except (HastenError, KeyboardInterrupt):
             # Once the script has started, its folder may hold the only copy of the results.
-            if job.has_started:
+            if job.has_started or self._had_started:
                 self._terminal.say(self._stays)
             else:
                 with contextlib.suppress(HastenError):

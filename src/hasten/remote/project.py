@@ -45,14 +45,16 @@ class Project:
         rules = rules + _rules(folder, folder / ".gitignore")
         for path in sorted(folder.iterdir()):
             name = path.relative_to(self.folder).as_posix()
-            if path.name in _CLUTTER or path in skipped or _is_ignored(path, rules):
+            if path.name in _CLUTTER or path in skipped or _is_environment(path):
                 continue
-            if reason := self._reason_to_withhold(path):
+            if _is_ignored(path, rules):
+                self.withheld[name] = "what .gitignore names"
+            elif reason := self._reason_to_withhold(path):
                 self.withheld[name] = reason
             elif path.is_file():
                 self.files[name] = path.resolve()
                 yield path
-            elif path.is_dir() and not _is_environment(path):
+            elif path.is_dir():
                 yield from self._walk(path, rules, skipped)
 
     def _reason_to_withhold(self, path: Path) -> str | None:
@@ -73,7 +75,7 @@ def holds_a_key(path: Path) -> bool:
 
 
 def _is_environment(folder: Path) -> bool:
-    return (folder / "pyvenv.cfg").exists() or (folder / "conda-meta").is_dir()
+    return any(os.path.lexists(folder / name) for name in ("pyvenv.cfg", "conda-meta"))
 
 
 def _rules(folder: Path, file: Path) -> _Rules:

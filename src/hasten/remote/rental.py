@@ -1,6 +1,8 @@
 """Gets the machine of a lease, holds Google to its deadline, and gives it back."""
 
 import contextlib
+import functools
+from collections.abc import Callable
 
 from hasten.base.errors import HastenError
 from hasten.remote.catalog import FLEX_START
@@ -16,6 +18,8 @@ _POLL_SECONDS = 5
 _PATIENCE, _FLEX_PATIENCE = 900, 3600
 # Less than this is too little to start and install.
 LEAST_SECONDS = 180
+# After a gap this long, as when a laptop sleeps, a machine may have come and gone unseen.
+_ASLEEP_SECONDS = 300
 
 
 class Rental:
@@ -26,29 +30,37 @@ class Rental:
         lease = self.lease
         return lease.plan.seconds if lease.deadline is None else lease.deadline - self._clock.now()
 
-    def acquire(self, public_key: str) -> Sighting:
+    def acquire(self, public_key: str) -> Sighting | None:
         """A running machine: that of the lease, or else one from the first zone that has room."""
-        lease, causes = self.lease, []
+        lease = self.lease
         if lease.deadline is None and lease.plan.mode != FLEX_START:
             lease.deadline = int(self._clock.now()) + lease.plan.seconds - SLACK
-        for zone in [None] * (lease.current is not None) + list(lease.plan.zones):
-            if zone and self.seconds_left() < LEAST_SECONDS:
-                causes.append("The time ran out.")
+        if lease.current and (seen := self._try(lambda: None)):
+            return seen
+        for zone in lease.plan.zones:
+            if self.seconds_left() < LEAST_SECONDS:
                 break
-            try:
-                return self._await(None if zone is None else self._ask(zone, public_key))
-            except (NoRoom, Refusal) as error:
-                if isinstance(error, Refusal) and not error.is_no_room:
-                    raise
-                assert lease.current is not None
-                cause = str(error)
-                if isinstance(error, Refusal) and not error.is_quota:
-                    cause = f"{error.message}."
-                self._say(f"No {lease.plan.type} in {lease.current.zone}. {cause}")
-                causes.append(cause)
-            # Whatever Google said, a second machine is asked for only once the first is gone.
-            self.release()
-        raise NoRoom(causes[-1])
+            if seen := self._try(functools.partial(self._ask, zone, public_key)):
+                return seen
+        return None
+
+    def _try(self, ask: Callable[[], str | None]) -> Sighting | None:
+        try:
+            return self._await(ask())
+        except NoRoom as error:
+            cause = str(error)
+        except Refusal as refusal:
+            if not refusal.is_no_room:
+                raise
+            cause = str(refusal) if refusal.is_quota else f"{refusal.message}."
+        machine, plan = self.lease.machines[-1], self.lease.plan
+        self._say(f"No {plan.type} in {machine.zone}. {cause}")
+        # Each flex-start machine is given the whole limit, so only one may ever run.
+        if plan.mode == FLEX_START and machine.started:
+            raise HastenError(f"{machine.name} may have run unattended, so no other is rented.")
+        # Whatever Google said, a second machine is asked for only once the first is gone.
+        self.release()
+        return None
 
     def release(self) -> None:
         """Raises unless Google confirms that nothing is left."""
@@ -81,25 +93,27 @@ class Rental:
         return int(min(_PATIENCE, self.seconds_left()))
 
     def _await(self, operation: str | None) -> Sighting:
-        machine = self.lease.current
-        assert machine is not None
+        machine, hosts = self.lease.machines[-1], self.lease.plan.kind.hosts
+        looked_at = machine.asked
         give_up_at = self._clock.now() + self._patience()
-        while self._clock.now() < give_up_at:
+        while True:
             if operation and self.route.is_done(operation, machine.zone):
                 operation = None
             if seen := self.route.look(machine.name, machine.zone):
                 machine.started = machine.started or seen.started
                 self._check_deadline(seen)
-                if (
-                    seen.state == State.RUNNING
-                    and len(seen.addresses) == self.lease.plan.kind.hosts
-                ):
+                if seen.state == State.RUNNING and len(seen.addresses) == hosts:
                     return self._running(seen)
             # An operation that is still going will give the better reason.
             if not operation and (seen is None or seen.state == State.ENDED):
-                raise NoRoom((seen and seen.failure) or "Google ended the request.")
+                if seen and seen.failure:
+                    raise NoRoom(seen.failure)
+                if self._clock.now() - looked_at > _ASLEEP_SECONDS:
+                    machine.started = machine.started or looked_at
+                raise NoRoom("Google ended the request.")
+            if (looked_at := self._clock.now()) > give_up_at:
+                raise NoRoom("It did not start in time. Check the project's quota for it.")
             self._clock.sleep(_POLL_SECONDS)
-        raise NoRoom("It did not start in time. A request that lacks quota may wait for ever.")
 
     def _running(self, seen: Sighting) -> Sighting:
         lease = self.lease

@@ -61,6 +61,7 @@ class Task:
             _check_size(project.walk(skipped), folder)
             if script:  # Even if .gitignore names it.
                 project.files[script.name] = script
+                project.withheld.pop(script.name, None)
             files = {f"project/{name}": path for name, path in project.files.items()}
             if data is not None:
                 options["--data-dir"] = _add_data(Path(data).expanduser().resolve(), folder, files)
