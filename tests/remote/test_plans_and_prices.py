@@ -102,10 +102,11 @@ def test_prices_by_job_put_the_cheapest_first(hasten, folder):
     def row(device, fit_s, workers=1):
         return {"name": "xla", "step_ms": 1, "device": device, "fit_s": fit_s, "workers": workers}
 
-    rows = [row("TPU v6 lite", 1800, 8), row("TPU v6e, 8 chips", 3600), row("NVIDIA L4", 7200)]
+    rows = [row("TPU v6 lite", 3600, 8), row("TPU v6e", 1800), row("NVIDIA L4", 7200)]
     rows += [row("NVIDIA L40S", 60), row("NVIDIA H100 80GB HBM3", 1800), row("TPU v5 lite", None)]
     rows += [row("NVIDIA A100-SXM4-80GB", 120), {"name": "bad", "error": "no", "device": "TPU v5p"}]
-    folder.write("bench/results.json", json.dumps({"version": 1, "rows": rows}))
+    results = {"version": 1, "machines": [{"devices": ["TPU v6e, 8 chips"]}], "rows": rows}
+    folder.write("bench/results.json", json.dumps(results))
     jobs = hasten("cloud price bench")[1].partition("Measured as\n")[2].splitlines()[:5]
     assert [re.split(r"  +", job)[1:4] for job in jobs] == [
         ["l4", "2 h", "1.42"],

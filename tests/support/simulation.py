@@ -85,7 +85,7 @@ class World:
 
     def sleep(self, seconds):
         self.tick()
-        self.time += max(seconds, 15)
+        self.time += max(seconds, 20)
 
     def say(self, line):
         self.said.append(line)

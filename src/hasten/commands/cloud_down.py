@@ -28,9 +28,9 @@ def prepare(args: argparse.Namespace) -> Callable[[], int]:
 
     def take_down() -> int:
         if not (inventory.holdings or inventory.gaps or args.names):
-            say_line(f"hasten has nothing in {' or '.join(inventory.projects)}.")
+            say_line(f"There is nothing of hasten's in {' or '.join(inventory.projects)}.")
         is_done = inventory.take_down(args.names, Clock(), say_line)
-        for gap in inventory.gaps:
+        for gap in dict.fromkeys(inventory.gaps):
             say_line(f"There may be more. {gap}")
         return 0 if is_done else 1
 

@@ -31,7 +31,7 @@ def prepare(args: argparse.Namespace) -> Callable[[], int]:
             print_table([_HEADINGS, *map(_row, inventory.holdings)], "<<<<<<><")
         elif not inventory.gaps:
             print(f"hasten has nothing in {' or '.join(inventory.projects)}.")
-        for gap in inventory.gaps:
+        for gap in dict.fromkeys(inventory.gaps):
             say_line(f"This list may be incomplete. {gap}")
         return 1 if inventory.gaps else 0
 

@@ -39,7 +39,7 @@ def prepare(args: argparse.Namespace) -> Callable[[], int]:
     paths = [Path(word) for word in args.subjects if _is_path(word) and word not in KINDS]
     kinds = [find_kind(word) for word in args.subjects if Path(word) not in paths]
     results = [read_results(path / "results.json" if path.is_dir() else path) for path in paths]
-    jobs = job_prices((row for each in results for row in each.rows), ON_DEMAND)
+    jobs = job_prices(results, ON_DEMAND)
     if paths and not jobs:
         raise HastenError(
             "No row of those results has the time of a whole fit. "

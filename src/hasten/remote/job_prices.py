@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from hasten.base.results import Row
+from hasten.base.results import Results, Row
 from hasten.remote.catalog import KINDS, Kind
 
 # Each chip as hasten, JAX and the drivers name it. The A100 for rent is that of 40 GB.
@@ -34,12 +34,12 @@ class JobPrice:
         return kind.hourly(kind.family.zones[0], mode) * self.seconds / 3600
 
 
-def job_prices(rows: Iterable[Row], mode: str) -> list[JobPrice]:
+def job_prices(results: Iterable[Results], mode: str) -> list[JobPrice]:
     """The fastest row of each workload, type and precision, with the cheapest first."""
     fastest: dict[tuple[str, str, str | None], JobPrice] = {}
-    for row in rows:
+    for row, host in ((r, each.machines[r.machine]) for each in results for r in each.rows):
         if row.error is None and row.fit_s:
-            price = _priced(row, row.fit_s)
+            price = _priced(row, row.fit_s, host.devices)
             key = row.workload, price.kind.name if price.kind else row.device, row.precision
             if key not in fastest or price.seconds < fastest[key].seconds:
                 fastest[key] = price
@@ -49,11 +49,12 @@ def job_prices(rows: Iterable[Row], mode: str) -> list[JobPrice]:
     )
 
 
-def _priced(row: Row, seconds: float) -> JobPrice:
+def _priced(row: Row, seconds: float, devices: list[str]) -> JobPrice:
     chip = next((c for c in _NAMES if re.search(rf"\b{_NAMES[c]}\b", row.device, re.I)), None)
     kinds = [kind for kind in KINDS.values() if kind.family.chip == chip]
-    # A TPU's workers are its devices, and its description counts the chips of one host.
-    named = re.search(r"(\d{1,4}) chips?", row.device)
+    # One worker uses all the TPU chips of its host, which only the host's description counts.
+    described = " ".join([row.device, *(each for each in devices if row.device in each)])
+    named = re.search(r"(\d{1,4}) chips?", described)
     workers = -(-row.workers // kinds[0].devices_per_chip) if kinds else row.workers
     chips = max(workers, int(named[1]) if named else 1)
     return JobPrice(row, seconds, next((k for k in kinds if k.chips >= chips), None), chips)

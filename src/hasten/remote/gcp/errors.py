@@ -92,4 +92,6 @@ class Refusal(HastenError):
                 f"Check the project's ID, and have its owner run `gcloud projects "
                 f"add-iam-policy-binding {project} --member user:YOU --role roles/{role}`."
             )
+        if self.status == 404:
+            return "Check the project's ID with `gcloud projects list`."
         return f"See {console}/home/activity?project={project}"
