@@ -53,6 +53,9 @@ def register(commands: Any) -> None:
         help="fail if a convolution, a matrix product or a whole step falls back",
     )
     parser.add_argument("--report", metavar="FILE", help="write what each fit did, as JSON")
+    parser.add_argument(
+        "--host", metavar="USER@BOX", help="run it on that machine, over SSH, and fetch its files"
+    )
     workers.add_flags(parser)
     parser.add_argument(
         "-m", dest="module", nargs=argparse.REMAINDER, help="run a module, as python -m"
@@ -65,6 +68,10 @@ def register(commands: Any) -> None:
 
 def prepare(args: argparse.Namespace) -> Callable[[], int]:
     """Check everything that can be checked, and return the function that runs the script."""
+    if args.host is not None:
+        from hasten.commands.cloud_host import prepare_on_host
+
+        return prepare_on_host(args.host, args)
     if seat := Seat.take():
         from hasten.launch.worker import Worker
 
