@@ -82,7 +82,7 @@ def test_mpirun_needs_no_flag_and_xla_shares_over_hosts_and_devices(folder):
 
 
 ON_EIGHT = """
-    import hasten.training.trial, json, keras, numpy as np
+    import json, keras, numpy as np, hasten.training.trial
     from keras import layers
     times = json.loads(sys.argv[1])
     hasten.training.trial.step_time = lambda runner, *_: times[str(runner.route.workers)]
