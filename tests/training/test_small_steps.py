@@ -77,3 +77,11 @@ def test_a_callback_on_batches_sees_each_one(groups):
 
     assert_trains_alike(script)
     assert not groups
+
+
+def test_an_epoch_may_be_shorter_than_steps_per_execution():
+    def script():
+        model = small_model(steps_per_execution=4)
+        return model.fit(X[:10], Y[:10], 4, verbose=0).history, model.get_weights()
+
+    assert_trains_alike(script, device="auto")

@@ -114,7 +114,7 @@ class Process:
         return take_part, (self._settings, self._entry, None, self._spool, self._placement)
 
     def _become_child(self) -> None:
-        self._is_child = True
+        self._is_child, self._worker = True, None
         self._journal.tallies.clear()
 
     def _tell_parent(self) -> None:

@@ -1,5 +1,6 @@
 """Gathers batches from NumPy's arrays for the CPU, in Keras's order and without its overheads."""
 
+import functools
 import itertools
 from collections.abc import Iterator
 from typing import Any
@@ -8,7 +9,7 @@ import jax
 import keras
 import numpy as np
 from keras.src.distribution import distribution_lib
-from keras.src.trainers.data_adapters import ArrayDataAdapter, array_slicing
+from keras.src.trainers.data_adapters import ArrayDataAdapter, array_slicing, data_adapter_utils
 
 from hasten.base.patching import wrap
 from hasten.engines.xla import has_accelerator
@@ -17,10 +18,18 @@ from hasten.training.team.meetings import team_here
 
 def speed_up_feeds(trainer_module: Any) -> None:
     """Either may be missing in another release of Keras, which then keeps its own way."""
+    _see_into_short_groups()
     if hasattr(trainer_module, "_data_to_jax_arrays_on_devices"):
         wrap(trainer_module, "_data_to_jax_arrays_on_devices", _to_device)
     if hasattr(feeds := getattr(trainer_module, "JAXEpochIterator", None), "_get_iterator"):
         wrap(feeds, "_get_iterator", _batches)
+
+
+@functools.cache
+def _see_into_short_groups() -> None:
+    """With `steps_per_execution`, an epoch's last batches come in a list that JAX does not know."""
+    if kind := getattr(data_adapter_utils, "PartialBatchList", None):
+        jax.tree_util.register_pytree_node(kind, lambda each: (each, None), lambda _, b: kind(b))
 
 
 def _stays_on_host() -> bool:

@@ -1,9 +1,10 @@
 """Decides when a checkpoint is due, writes it, and finds the one to resume from."""
 
+import contextlib
+import os
 import signal
-import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from hasten.base.checkpoint_folder import CheckpointFolder
@@ -30,7 +31,7 @@ class Keeper:
         self.folder, self.pulse, self._say = folder, pulse, say
         self._interval_s = interval_s
         self._due = time.monotonic() + (_INTERVAL_S if interval_s is None else interval_s)
-        self._has_failed = False
+        self._has_failed, self._pid = False, os.getpid()
 
     @property
     def is_first(self) -> bool:
@@ -44,14 +45,18 @@ class Keeper:
         if self.is_first:
             self._say([line])
 
-    def catch_sigterm(self) -> Callable[[], object]:
-        """Returns the function that undoes it."""
-        if threading.current_thread() is not threading.main_thread():
-            return lambda: None
-        before = signal.signal(
-            signal.SIGTERM, lambda *_: setattr(self.pulse, "is_terminated", True)
-        )
-        return lambda: signal.signal(signal.SIGTERM, before)
+    @contextlib.contextmanager
+    def catching_sigterm(self) -> Iterator[None]:
+        before = signal.signal(signal.SIGTERM, self._note_sigterm)
+        try:
+            yield
+        finally:
+            signal.signal(signal.SIGTERM, before)
+
+    def _note_sigterm(self, *_: object) -> None:
+        self.pulse.is_terminated = True
+        if os.getpid() != self._pid:  # A loader's forked process, which its pool is ending.
+            os._exit(128 + signal.SIGTERM)
 
     def latest(self, fit: int) -> dict[str, Any] | None:
         found = self._read(fit) if self.is_first else None

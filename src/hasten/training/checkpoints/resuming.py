@@ -6,7 +6,10 @@ top, and each `fit` that had ended returns at once with the model and the histor
 
 import contextlib
 import functools
+import inspect
 import itertools
+import os
+import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -25,28 +28,38 @@ _ENDS_ALWAYS_SAVED = 20
 
 
 def keep_checkpoints(trainer: type, keeper: Keeper) -> None:
-    numbers, running = itertools.count(1), list["_Fit"]()
+    numbers, running, home = (
+        itertools.count(1),
+        list["_Fit"](),
+        (os.getpid(), threading.main_thread()),
+    )
+
+    def is_home() -> bool:
+        """Fits in other threads and processes come in no fixed order, so they are not saved."""
+        return (os.getpid(), threading.current_thread()) == home
 
     def fit(original: Any, model: Any, /, *arguments: Any, **options: Any) -> Any:
-        if running:  # One inside a callback is part of a step of the outer one.
+        if running or not is_home():  # One inside a callback is part of the outer one's step.
             return original(model, *arguments, **options)
-        bound = original.__signature__.bind(model, *arguments, **options).arguments
-        running.append(_Fit(keeper, next(numbers), model, bound.get("initial_epoch", 0)))
-        undo = keeper.catch_sigterm()
+        given = inspect.signature(original).bind(model, *arguments, **options).arguments
+        running.append(_Fit(keeper, next(numbers), model, given.get("initial_epoch", 0)))
         try:
-            return running[0].run(lambda: original(model, *arguments, **options))
+            with keeper.catching_sigterm():
+                return running[0].run(lambda: original(model, *arguments, **options))
         finally:
-            undo()
             running.clear()
 
     def reset(original: Any, feed: Any) -> None:
         original(feed)
-        if running and running[0].feed is None:  # `fit` resets its own before anything else does.
+        if running and is_home() and not running[0].feed:  # `fit` resets its own feed first.
             running[0].adopt(feed)
 
     def on_train_begin(original: Any, callbacks: Any, *arguments: Any, **options: Any) -> None:
         begin = functools.partial(original, callbacks, *arguments, **options)
-        running[0].begin(callbacks, begin) if running and not running[0].state else begin()
+        if running and is_home() and not running[0].state:
+            running[0].begin(callbacks, begin)
+        else:
+            begin()
 
     wrap(trainer, "fit", fit)
     wrap(EpochIterator, "reset", reset)
