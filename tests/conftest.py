@@ -12,6 +12,8 @@ os.environ.update(
     TPU_SKIP_MDS_QUERY="1",
     NO_GCE_CHECK="true",
     JAX_PLATFORMS="cpu",
+    # Optimizing the stock steps that we compare with would take half of the tests' time.
+    XLA_FLAGS="--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true",
     KERAS_BACKEND="jax",
     KERAS_HOME=f"{HOME}/keras",
     HASTEN_CACHE_DIR=f"{HOME}/cache",

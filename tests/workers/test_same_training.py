@@ -2,6 +2,7 @@
 
 import importlib.util
 import json
+import os
 import secrets
 import shutil
 import subprocess
@@ -19,7 +20,10 @@ from hasten.training.device_count import step_times
 
 EVERYTHING = str(Path(__file__).with_name("scripts") / "everything.py")
 MPIRUN = ["mpirun", "--allow-run-as-root", "--oversubscribe", "--mca", "oob_tcp_if_include", "lo"]
-EIGHT = "--xla_force_host_platform_device_count=8"
+
+
+def host_devices(count):
+    return f"{os.environ['XLA_FLAGS']} --xla_force_host_platform_device_count={count}"
 
 
 def found(folder, rank=0):
@@ -73,7 +77,7 @@ def test_mpirun_needs_no_flag_and_xla_shares_over_hosts_and_devices(folder):
     folder.write("train.py", SMALL, OWN_DISTRIBUTION)
     run = [HASTEN, "run", "--device", "xla", "--report", "report.json", "train.py"]
 
-    done = folder.run(*MPIRUN, "-n", "2", *run, XLA_FLAGS=EIGHT.replace("8", "2"))
+    done = folder.run(*MPIRUN, "-n", "2", *run, XLA_FLAGS=host_devices(2))
 
     assert done.returncode == 0, done.stderr
     assert done.stdout.count("done DataParallel") == 1
@@ -108,7 +112,7 @@ def test_one_hosts_devices_share_a_batch_when_that_is_faster(folder):
     ]:
         cache = folder.path / f"cache{workers}"
         words = "--device", "xla", "train.py", json.dumps(times)
-        done = folder.trained(*words, XLA_FLAGS=EIGHT, HASTEN_CACHE_DIR=cache)
+        done = folder.trained(*words, XLA_FLAGS=host_devices(8), HASTEN_CACHE_DIR=cache)
         np.testing.assert_allclose(json.loads(done.stdout), expected, rtol=1e-4, atol=1e-6)
         assert (done.fits[0]["workers"], done.fits[0]["fallbacks"]) == (workers, reasons)
 
