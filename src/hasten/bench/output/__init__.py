@@ -1,0 +1,1 @@
+"""Results as a terminal table, a spreadsheet, a page and a chart."""

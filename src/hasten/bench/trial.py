@@ -1,0 +1,118 @@
+"""Runs one way in fresh processes, and leaves none of them behind."""
+
+import contextlib
+import os
+import re
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from hasten.base.timing import VARIABLE, Order, Timing
+from hasten.bench.ways import Launch
+from hasten.hardware.system_files import names_in
+
+_POLL_S = 0.05
+_TAIL_BYTES = 20_000
+_NO_FIT = (
+    "The script ended without calling `fit` on a Keras model, so there is nothing to time. "
+    "If it needs arguments to train, give them after its name."
+)
+
+
+def run_trial(launches: Sequence[Launch], order: Order, limit_s: float) -> Timing:
+    """After `limit_s` it is stopped, and what it has written by then counts."""
+    answer = Path(order.answer)
+    processes: list[subprocess.Popen[bytes]] = []
+    # A file, since a pipe stays open for as long as anything that the script started lives.
+    with tempfile.TemporaryFile() as errors:
+        try:
+            for launch in launches:
+                process = subprocess.Popen(
+                    launch.command,
+                    stdin=subprocess.DEVNULL,
+                    stdout=subprocess.DEVNULL,
+                    stderr=errors,
+                    env={**os.environ, **launch.variables, VARIABLE: order.as_text()},
+                    # Ctrl-C must not reach the script, which may answer it by saving its model.
+                    start_new_session=True,
+                )
+                processes.append(process)
+            status = _wait(processes, answer, time.monotonic() + limit_s)
+        except OSError as error:
+            return Timing(error=f"failed to start: {error}")
+        finally:
+            for process in processes:
+                _kill(process)
+        errors.seek(max(0, errors.seek(0, os.SEEK_END) - _TAIL_BYTES))
+        said = errors.read().decode(errors="replace")
+    timing = Timing.read(answer)
+    if timing is not None and (timing.is_final or timing.blocks):
+        return timing
+    if status is None:
+        return Timing(error=f"hung, or is too slow: stopped after {limit_s:.0f} s")
+    if status == 0:
+        return Timing(error=_NO_FIT, is_general=True)
+    return Timing(error=_failure(status, said))
+
+
+def _wait(processes: Sequence["subprocess.Popen[bytes]"], answer: Path, end: float) -> int | None:
+    """The exit code of the first to end. None if the time ran out, or the answer came first."""
+    seen = None
+    while time.monotonic() < end:
+        for process in processes:
+            if process.poll() is not None:
+                return process.returncode
+        with contextlib.suppress(FileNotFoundError):
+            if seen != (seen := answer.stat().st_size) and _is_final(answer):
+                break
+        time.sleep(_POLL_S)
+    return None
+
+
+def _is_final(answer: Path) -> bool:
+    return (timing := Timing.read(answer)) is not None and timing.is_final
+
+
+def _kill(process: "subprocess.Popen[bytes]") -> None:
+    """With no warning: many scripts save a checkpoint when they are asked to stop."""
+    if sys.platform == "win32":
+        subprocess.run(["taskkill", "/F", "/T", "/PID", str(process.pid)], capture_output=True)
+    else:
+        descendants = _descendants(process.pid)
+        with contextlib.suppress(OSError):
+            os.killpg(process.pid, signal.SIGKILL)
+        for pid in descendants:
+            with contextlib.suppress(OSError):
+                os.kill(pid, signal.SIGKILL)
+    # A process that is stuck inside a driver cannot even be killed.
+    with contextlib.suppress(subprocess.TimeoutExpired):
+        process.wait(1)
+
+
+def _descendants(leader: int) -> set[int]:
+    """Launchers such as mpiexec give each child a group, or a session, of its own."""
+    links = {}
+    for pid in filter(str.isdigit, names_in(Path("/proc"))):
+        with contextlib.suppress(OSError, ValueError):
+            fields = Path("/proc", pid, "stat").read_bytes().rpartition(b")")[2].split()
+            _, parent, _, session = fields[:4]
+            links[int(pid)] = {int(parent), int(session)}
+    found: set[int] = set()
+    while more := {pid for pid, up in links.items() if up & (found | {leader})} - found:
+        found |= more
+    return found
+
+
+def _failure(status: int, said: str) -> str:
+    if status < 0:
+        hint = ", perhaps for want of memory" * (-status == signal.SIGKILL)
+        return f"crashed: {signal.strsignal(-status)}{hint}"
+    lines = [line.strip() for line in re.sub(r"\x1b\[[0-9;]*m", "", said).splitlines()]
+    raised = [line for line in lines if re.match(r"[\w.]*(Error|Exception)\b", line)]
+    ours = [line.removeprefix("hasten: ") for line in lines if line.startswith("hasten: ")]
+    cause = [*raised[-1:], *ours[:1], *filter(None, reversed(lines)), f"exit code {status}"][0]
+    return f"failed: {cause[:300]}"

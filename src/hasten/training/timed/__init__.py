@@ -1,0 +1,1 @@
+"""The part of `hasten bench` that sits inside a timed process."""
