@@ -1,64 +1,24 @@
 """Sets the portable engine beside PlaidML 0.7 with Keras 2.2.4, on the same OpenCL device.
 
-    python benchmarks/against_plaidml.py ENVIRONMENT
+    python benchmarks/against_plaidml.py
 
-It is for an idle Linux machine whose only OpenCL device is PoCL. If the folder ENVIRONMENT does not
-exist, PlaidML is installed there, which takes micromamba and a C compiler.
+It is for an idle Linux machine whose only OpenCL device is PoCL. It shares PlaidML's environment
+with `hasten bench --frameworks`, and building that takes micromamba and a C compiler.
 """
 
-import argparse
 import json
 import os
 import subprocess
 import sys
 from pathlib import Path
 
+from hasten.base.cache import Cache
+from hasten.bench.frameworks.environments import PLAIDML
+from hasten.bench.frameworks.plaidml import plaidml_variables
+
 MODELS = ("mnist_cnn", "cifar_cnn")
 TARGET = 4
 STEP_TIME = Path(__file__).with_name("step_time.py")
-PACKAGES = ["plaidml-keras==0.7.0", "keras==2.2.4", "h5py<3"]
-# PlaidML hides devices that are processors, so this says of each that it is a GPU.
-DISGUISE = """
-#include <dlfcn.h>
-#include <stddef.h>
-typedef int Info(void *, unsigned, size_t, void *, size_t *);
-int clGetDeviceInfo(void *device, unsigned key, size_t size, void *answer, size_t *length) {
-    Info *real = (Info *)dlsym(dlopen("libOpenCL.so.1", RTLD_NOW), "clGetDeviceInfo");
-    int status = real(device, key, size, answer, length);
-    if (key == 0x1000 && answer) *(unsigned long *)answer = 4;
-    return status;
-}
-"""
-
-
-def install(folder):
-    subprocess.run(
-        ["micromamba", "create", "-qy", "-p", folder, "-c", "conda-forge", "python=3.7", "pip"],
-        check=True,
-    )
-    subprocess.run([folder / "bin/pip", "install", "--quiet", *PACKAGES], check=True)
-
-
-def plaidml_environment(folder):
-    """PlaidML gets its settings for AMD's GPUs. It has none for a processor."""
-    (folder / "disguise").mkdir(exist_ok=True)
-    library = ["-shared", "-fPIC", "-Wl,--no-as-needed", "-l:libOpenCL.so.1", "-ldl"]
-    command = ["cc", "-xc", "-", *library, "-o", folder / "disguise/libOpenCL.so"]
-    subprocess.run(command, input=DISGUISE, text=True, check=True)
-    settings = folder / "share/plaidml/experimental.json"
-    settings.write_text(
-        settings.read_text().replace("Advanced Micro Devices.*", "AuthenticAMD|GenuineIntel")
-    )
-    env = os.environ | {
-        "KERAS_BACKEND": "plaidml.keras.backend",
-        "LD_LIBRARY_PATH": str(folder / "disguise"),
-        "PLAIDML_EXPERIMENTAL": "1",
-        "PLAIDML_NATIVE_PATH": str(folder / "lib/libplaidml.so"),
-        "RUNFILES_DIR": str(settings.parent),
-    }
-    listing = "import plaidml as p; print(*(d.id.decode() for d in p.devices(p.Context(), 99)))"
-    devices = output([folder / "bin/python", "-c", listing], env).split()
-    return env | {"PLAIDML_DEVICE_IDS": next(each for each in devices if each.startswith("opencl"))}
 
 
 def output(command, env=None):
@@ -69,12 +29,8 @@ def output(command, env=None):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("environment", type=Path)
-    folder = parser.parse_args().environment.absolute()
-    if not folder.exists():
-        install(folder)
-    env = plaidml_environment(folder)
+    folder = PLAIDML.ready_in(Cache.of_user().room("frameworks"), print)
+    env = os.environ | plaidml_variables(folder, is_processor=True)
     hasten = [sys.executable, "-m", "hasten", "run", "--device", "opencl", "--strict"]
     ratios = []
     for model in MODELS:

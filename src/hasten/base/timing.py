@@ -67,10 +67,13 @@ class Timing:
     recompiles: bool = False
     blocks: list[Block] = field(default_factory=list)
     epoch_ends: list[float] = field(default_factory=list)
+    # From an epoch's last step to the start of the next epoch, without a validation and with one.
+    pauses_s: list[float] = field(default_factory=list)
+    validated_pauses_s: list[float] = field(default_factory=list)
     whole_s: float | None = None
     validations: int = 0
     validation_steps: int | None = None
-    # The first steps of the first validation. The very first includes compiling.
+    # The first steps of validation. The very first includes compiling.
     validation_s: list[float] = field(default_factory=list)
     target_s: float | None = None
     best: float | None = None

@@ -42,6 +42,11 @@ def is_sound(row: Row) -> bool:
     return row.losses not in (losses.DIFFERENT, losses.WRONG)
 
 
+def is_as_named(row: Row) -> bool:
+    """False if it did not run in the precision that its name promises."""
+    return "bf16" not in row.name or row.precision in (None, "bf16")
+
+
 def are_too_close(first: Row, second: Row) -> bool:
     """Their step times lie within their spreads of each other."""
     spreads = (first.spread_ms or 0) + (second.spread_ms or 0)
@@ -50,11 +55,9 @@ def are_too_close(first: Row, second: Row) -> bool:
 
 def warnings(group: Group) -> list[str]:
     ranked = sorted(group.timed, key=lambda row: row.step_ms or 0)
-    lines = [
-        f"Too noisy to rank {group.label(first)} against {group.label(second)}."
-        for first, second in itertools.pairwise(ranked)
-        if are_too_close(first, second)
-    ]
+    ties = [pair for pair in itertools.pairwise(ranked) if are_too_close(*pair)]
+    named = "; ".join(" against ".join(map(group.label, pair)) for pair in ties)
+    lines = [f"Too noisy to rank {named}."] * bool(ties)
     if unsteady := [r for r in ranked if (r.spread_ms or 0) > _UNSTEADY * (r.step_ms or 0)]:
         lines.append(
             f"{group.labels(unsteady)}: steps varied by over {_UNSTEADY:.0%}. "
@@ -93,7 +96,7 @@ def best(rows: Sequence[Row]) -> Row | None:
 
     Where noise hides the difference, it is the earlier row, which is the plainer way.
     """
-    sound = [row for row in rows if row.step_ms and is_sound(row)]
+    sound = [row for row in rows if row.step_ms and is_sound(row) and is_as_named(row)]
     sound = [row for row in sound if row.target_s is not None] or sound
     if not sound:
         return None

@@ -67,38 +67,34 @@ class Pace:
 
         `validation_step_s` stands in where this process timed no validation of its own.
         """
-        timing, ends = self.timing, self.timing.epoch_ends
-        if len(ends) >= epochs:
-            return ends[epochs - 1]
-        if len(ends) > 2 and (timing.validation_s or not timing.validations):
-            # Whole epochs show what lies between them, which is much where they are short.
-            first = 0 if timing.validations in (0, timing.epochs) else self._first_validated()
-            if len(ends) - first > 2:
-                epoch_s = (ends[-1] - ends[first]) / (len(ends) - 1 - first)
-                return ends[-1] + (epochs - len(ends)) * epoch_s
+        timing = self.timing
+        if len(timing.epoch_ends) >= epochs:
+            return timing.epoch_ends[epochs - 1]
         if timing.steps_per_epoch is None:
             return None
-        steps_left = epochs * timing.steps_per_epoch - sum(block.steps for block in timing.blocks)
-        seconds = timing.blocks[-1].ended + max(0, steps_left) * self.step_s
-        if timing.recompiles and not ends and steps_left > (epochs - 1) * timing.steps_per_epoch:
-            seconds += self.compile_s
-        return seconds + self._validating_s(epochs, validation_step_s)
-
-    def _first_validated(self) -> int:
-        return self.timing.epochs // self.timing.validations - 1
+        done = sum(block.steps for block in timing.blocks)
+        steps_left = max(0, epochs * timing.steps_per_epoch - done)
+        compiling_s = self.compile_s * (timing.recompiles and done < timing.steps_per_epoch)
+        stepping_s = timing.blocks[-1].ended + steps_left * self.step_s + compiling_s
+        return stepping_s + self._pausing_s(epochs, validation_step_s)
 
     @property
     def validation_step_s(self) -> float | None:
         times = self.timing.validation_s[1:]
         return statistics.median(times) if times else None
 
-    def _validating_s(self, epochs: int, stand_in_s: float | None) -> float:
-        """What the validations that are still to come will take."""
+    def _pausing_s(self, epochs: int, stand_in_s: float | None) -> float:
+        """What is still to come between epochs, which is most of a fit whose epochs are short."""
         timing = self.timing
+        plain, validated = timing.pauses_s, timing.validated_pauses_s
+        plain_s = statistics.fmean(plain[1:] or plain or [0])
         step_s = self.validation_step_s or stand_in_s or _VALIDATION_SHARE * self.step_s
-        # An epoch that ended with the last timed step has its validation still to be counted.
-        done = sum(end <= timing.blocks[-1].ended for end in timing.epoch_ends)
-        share = timing.validations / timing.epochs
-        seconds = (epochs - done) * share * (timing.validation_steps or 0) * step_s
-        is_compiled = int(done * share) > 0
-        return seconds + sum(timing.validation_s[:1]) * (not is_compiled)
+        by_steps_s = plain_s + (timing.validation_steps or 0) * step_s
+        # The first validation includes compiling.
+        validated_s = statistics.fmean(validated[1:] or [by_steps_s])
+        validations = timing.validations * epochs // timing.epochs
+        seconds = (epochs - validations - len(plain)) * plain_s
+        seconds += (validations - len(validated)) * validated_s
+        if validations and not validated and timing.validation_s:
+            seconds += timing.validation_s[0] - step_s
+        return max(0, seconds)

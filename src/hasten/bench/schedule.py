@@ -16,6 +16,8 @@ _USUAL_START_S = 6.0
 _LAYERS_S = 6.0
 # For the validation and the answer, after the last step.
 _MARGIN_S = 3.0
+# For what comes before the first row and after the last.
+_REPORTING_S = 1.5
 OUT_OF_TIME = "not run: the budget was spent"
 INTERRUPTED = "not run: interrupted"
 
@@ -36,7 +38,7 @@ class Schedule:
     _starts_s: list[float] = field(default_factory=list)
 
     def run(self, ways: Sequence[Way]) -> list[Timing]:
-        end = self.clock() + self.budget_s
+        end = self.clock() + self.budget_s - min(_REPORTING_S, self.budget_s / 20)
         timings = [Timing(error=way.row.error or OUT_OF_TIME) for way in ways]
         turns = [number for number, way in enumerate(ways) if way.row.error is None]
         has_many = len({way.row.workload for way in ways}) > 1

@@ -11,7 +11,7 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from hasten.base.timing import VARIABLE, Order, Timing
+from hasten.base.timing import Order, Timing
 from hasten.bench.ways import Launch
 from hasten.hardware.system_files import names_in
 
@@ -36,7 +36,7 @@ def run_trial(launches: Sequence[Launch], order: Order, limit_s: float) -> Timin
                     stdin=subprocess.DEVNULL,
                     stdout=subprocess.DEVNULL,
                     stderr=errors,
-                    env={**os.environ, **launch.variables, VARIABLE: order.as_text()},
+                    env={**os.environ, **launch.variables, launch.order_variable: order.as_text()},
                     # Ctrl-C must not reach the script, which may answer it by saving its model.
                     start_new_session=True,
                 )
@@ -53,7 +53,7 @@ def run_trial(launches: Sequence[Launch], order: Order, limit_s: float) -> Timin
     if timing is not None and (timing.is_final or timing.blocks):
         return timing
     if status is None:
-        return Timing(error=f"hung, or is too slow: stopped after {limit_s:.0f} s")
+        return Timing(error=f"timed out: after {limit_s:.0f} s. It hangs, or needs more --budget")
     if status == 0:
         return Timing(error=_NO_FIT, is_general=True)
     return Timing(error=_failure(status, said))

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from hasten.base.results import Row
+from hasten.base.timing import VARIABLE
 from hasten.hardware.device import Device, Road
 from hasten.hardware.machine import Machine
 
@@ -28,10 +29,14 @@ HASTEN_RUN = (sys.executable, "-c", _MAIN, "run")
 
 @dataclass(frozen=True)
 class Launch:
-    """A process to start. A few frameworks need one for each worker."""
+    """A process to start. A few frameworks need one for each worker.
+
+    It finds its `Order` in `order_variable`.
+    """
 
     command: Sequence[str]
     variables: Mapping[str, str] = field(default_factory=dict)
+    order_variable: str = VARIABLE
 
 
 @dataclass(frozen=True)
@@ -74,7 +79,7 @@ def with_workers(name: str, workers: int) -> str:
 def ways_to_run(
     machine: Machine, devices: Sequence[Device], cores: int, workload: str, words: Sequence[str]
 ) -> list[Way]:
-    """`words` are the script and its arguments."""
+    """`words` end the command: any flags that all rows share, the script and its arguments."""
     is_alone = all(device.is_processor for device in devices)
     return [_way(machine, each, is_alone, workload, words) for each in _options(devices, cores)]
 

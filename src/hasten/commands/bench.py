@@ -36,13 +36,6 @@ def register(commands: Any) -> None:
         epilog="Put the script's own arguments after -- if they have the name of one of these.",
     )
     _add_options(parser)
-    parser.add_argument("--suite", action="store_true", help="time the five built-in models")
-    parser.add_argument(
-        "--frameworks",
-        action="store_true",
-        help="time All-CNN in nine frameworks; the old ones are downloaded into the cache, once",
-    )
-    parser.add_argument("--merge", action="store_true", help="set results files side by side")
     parser.add_argument("-m", dest="module", nargs=argparse.REMAINDER, help="time a module")
     parser.add_argument("words", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
     parser.set_defaults(prepare=prepare, parser=parser)
@@ -68,6 +61,15 @@ def _add_options(parser: argparse.ArgumentParser) -> None:
         default=[],
         help="add the cost of each row on that device, as in cpu=0.08 or tpu=1.35",
     )
+    parser.add_argument("--suite", action="store_true", help="time the five built-in models")
+    parser.add_argument(
+        "--frameworks",
+        action="store_true",
+        help="time All-CNN in nine frameworks; the old ones are downloaded into the cache, once",
+    )
+    parser.add_argument("--merge", action="store_true", help="set results files side by side")
+    parser.add_argument("--era", metavar="E", help="as for `hasten run`")
+    parser.add_argument("--data-dir", metavar="DIR", help="as for `hasten run`")
 
 
 def prepare(args: argparse.Namespace) -> Callable[[], int]:
@@ -104,9 +106,6 @@ def _words(args: argparse.Namespace) -> list[str]:
     end = words.index("--") if "--" in words else len(words)
     parser = type(args.parser)(prog=args.parser.prog, add_help=False)
     _add_options(parser)
-    if args.suite or args.frameworks or args.merge:
-        for mode in ("--suite", "--frameworks", "--merge"):
-            parser.add_argument(mode, action="store_true")
     return [*parser.parse_known_args(words[:end], args)[1], *words[end + 1 :]]
 
 
@@ -148,9 +147,10 @@ def _measuring(args: argparse.Namespace, words: list[str]) -> Callable[[], "Resu
     if is_built_in:
         return lambda: (benchmark.of_frameworks if args.frameworks else benchmark.of_suite)(words)
     _check_script(args, words)
-    if args.module is not None:
-        return lambda: benchmark.of_script(words[0], ["-m", *words])
-    return lambda: benchmark.of_script(Path(words[0]).name, words)
+    given = {"--era": args.era, "--data-dir": args.data_dir}
+    flags = [word for flag, value in given.items() if value for word in (flag, value)]
+    flags += ["-m"] * (args.module is not None)
+    return lambda: benchmark.of_script(Path(words[0]).name, [*flags, *words])
 
 
 def _check_script(args: argparse.Namespace, words: list[str]) -> None:
@@ -159,7 +159,7 @@ def _check_script(args: argparse.Namespace, words: list[str]) -> None:
 
     if not words or words[0] == "-":
         raise HastenError("Name a script, as in `hasten bench train.py`, or give --suite.")
-    Settings.choose(device="auto")  # A bad variable would fail every row.
+    Settings.choose(device="auto", era=args.era, data_dir=args.data_dir)  # It would fail each row.
     (find_script if args.module is None else find_module)(words[0], words[1:])
 
 

@@ -20,6 +20,8 @@ from hasten.hardware.device import Device
 from hasten.hardware.machine import Machine
 
 WORKLOAD = f"All-CNN, {UPDATES:,} updates"
+# Not the usual variable: every runner keeps its own time, the one under `hasten run` too.
+_ORDER = "_HASTEN_RUNNER"
 RUNNERS = Path(__file__).with_name("runners")
 
 
@@ -85,7 +87,9 @@ class Comparison:
             )
             command = [python, str(runner), str(self.inputs), str(workers)]
             launches = [] if error else framework.launcher(command, workers)
-            launches = [Launch(each.command, {**variables, **each.variables}) for each in launches]
+            launches = [
+                Launch(each.command, {**variables, **each.variables}, _ORDER) for each in launches
+            ]
             ways.append(Way(row, launches, framework.title))
         return ways
 

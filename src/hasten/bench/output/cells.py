@@ -1,5 +1,6 @@
 """The words and figures that the terminal and the page share."""
 
+import math
 from collections.abc import Callable
 
 from hasten.base.errors import size_text
@@ -28,9 +29,9 @@ def duration(seconds: float) -> str:
 
 
 def dollars(amount: float) -> str:
-    if amount >= 0.1 or not amount:
-        return f"${amount:,.2f}"
-    return f"${amount:.5f}" if amount >= 1e-5 else "<$0.00001"
+    """In cents, or to two digits that count."""
+    decimals = min(max(2, 1 - math.floor(math.log10(amount))), 9) if amount else 2
+    return f"${amount:,.{decimals}f}"
 
 
 def step(row: Row) -> str:
@@ -69,9 +70,7 @@ _COLUMNS: dict[str, Callable[[Row], str | None]] = {
 
 
 def name(group: Group, row: Row) -> str:
-    """It says so where the row did not run in the precision that its name promises."""
-    is_unkept = "bf16" in row.name and row.precision not in (None, "bf16")
-    return group.label(row) + f" (ran in {row.precision})" * is_unkept
+    return group.label(row) + f" (ran in {row.precision})" * (not findings.is_as_named(row))
 
 
 def table(group: Group) -> tuple[list[str], list[list[str]]]:

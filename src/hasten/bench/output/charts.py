@@ -68,7 +68,7 @@ def speed_poster(groups: Sequence[Group]) -> str:
     machines = "; ".join(host.name for group in groups[:1] for host in group.results.machines)
     title = "Time of a training step. Shorter is better."
     parts = [svg.text_at(_MARGIN, 22, title, 'font-weight="600"')]
-    parts.append(svg.text_at(_MARGIN, 39, machines, most=50 * columns))
+    parts.append(svg.text_at(_MARGIN, 39, machines, most=46 * columns))
     top = 50.0
     for start in range(0, len(drawings), columns):
         band = drawings[start : start + columns]

@@ -50,9 +50,11 @@ def _section(group: Group) -> str:
     return f"""<section>
 <h2>{escaped(cells.title(group))}</h2>
 <div class="advice">{advice or "<p>No way to run it can be advised.</p>"}</div>
+{_list(warnings)}
 <div class="charts">{"".join(_figures(group))}</div>
+<h3>All rows</h3>
 <div class="table">{_table(group)}</div>
-{_list([*cells.notes(group), *warnings])}
+{_list(cells.notes(group))}
 </section>
 """
 

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 
 from hasten.bench.output.cells import printable
 
-WIDTH = 360
+WIDTH = 340
 _BAR_PITCH, _LINE_PITCH, _PLOT_HEIGHT = 33, 17, 170
-_LETTERS = 52
+_LETTERS = 48
 _STRONG, _PLAIN, _GRID = "#0b72c4", "#8a94a0", "#8a94a055"
 # Okabe and Ito's, which people who see few colours can tell apart.
 _COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#8a94a0")
@@ -55,7 +55,7 @@ def text_at(x: float, y: float, words: str, more: str = "", most: int = _LETTERS
 
 def bars(title: str, rows: Sequence[Bar]) -> Drawing:
     """Each label stands above its bar, where it has the whole width."""
-    room = WIDTH - 10 - 7 * max(len(bar.text) for bar in rows)
+    room = WIDTH - 14 - 8 * max(len(bar.text) for bar in rows)
     scale = room / (max(bar.value + bar.spread for bar in rows) or 1)
     parts = []
     for number, bar in enumerate(rows):
@@ -75,7 +75,7 @@ def lines(title: str, series: Sequence[tuple[str, Sequence[tuple[float, float]]]
     """Each series has a label, and points of seconds and a value."""
     xs, ys = zip(*(point for _, points in series for point in points), strict=True)
     across, up = _ticks(0, max(xs)), _ticks(min(ys), max(ys))
-    left, right, top = 12 + 7 * max(len(f"{y:.4g}") for y in up), WIDTH - 20, 8
+    left, right, top = 12 + 8 * max(len(f"{y:.4g}") for y in up), WIDTH - 20, 8
     bottom = top + _PLOT_HEIGHT
 
     def place(x: float, y: float) -> tuple[float, float]:

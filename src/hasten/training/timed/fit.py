@@ -30,6 +30,7 @@ _HARMLESS = (
     "EarlyStopping History LearningRateScheduler ProgbarLogger ReduceLROnPlateau "
     "SwapEMAWeights TerminateOnNaN"
 )
+_REPEATS = 4
 _EVENTS = "train_begin epoch_begin train_batch_end test_begin test_batch_end epoch_end"
 
 
@@ -127,7 +128,7 @@ class TimedFit:
         if ending.workers() > 1:
             self._finish()
         self._answer()
-        validates = self._timing.validations > 0 and len(self._timing.validation_s) < 2
+        validates = self._watch.lacks_validation
         object.__setattr__(self._model, "_should_eval", lambda *_: validates)
         self._model.stop_training = True
 
@@ -149,7 +150,14 @@ class TimedFit:
         except HastenError as error:
             ending.refuse(self._order, str(error))
         if self._watch.has_enough:
+            self._repeat_a_short_validation()
             self._finish()
+
+    def _repeat_a_short_validation(self) -> None:
+        """Its one or two steps may both have been compiled."""
+        for _ in range(_REPEATS * bool(self._timing.validation_s) * (ending.workers() == 1)):
+            if self._watch.lacks_validation:
+                self._model.evaluate(callbacks=self._callbacks, _use_cached_eval_dataset=True)
 
     def _answer(self) -> None:
         """What is known so far, in case the process is stopped before it has more."""

@@ -11,7 +11,7 @@ from hasten.base.timing import FIRST_STEPS, Block, Order, Timing
 # a real `fit`. So steps are timed in blocks of about this length.
 _BLOCK_S = 0.2
 _LEAST_BLOCKS = 4
-_VALIDATION_STEPS = (3, 40)
+_VALIDATION_STEPS = (5, 40)
 _VALIDATION_S = 0.5
 _FALLING = re.compile(
     r"loss|error|entropy|divergence|hinge|poisson|perplexity|cosh|huber|false_"
@@ -36,11 +36,15 @@ class Stopwatch:
         self._mark = self._measured_s = self._longest_s = 0.0
         self._pending = self._in_epoch = self._steps = 0
         self._block_steps = 1
+        self._has_validated = False
 
     def epoch_begins(self) -> None:
-        self._in_epoch = 0
-        if self.timing.blocks:
+        timing = self.timing
+        if timing.blocks:
             self._mark, self.input_s = self._clock(), 0
+            pauses = timing.validated_pauses_s if self._has_validated else timing.pauses_s
+            pauses.append(self._mark - timing.blocks[-1].ended)
+        self._in_epoch, self._has_validated = 0, False
 
     def step_ends(self, index: int, finish: Finish) -> None:
         """`index` counts within the epoch, and leaps with `steps_per_execution`."""
@@ -79,9 +83,16 @@ class Stopwatch:
         steps_to_go = order.target_epochs * (self.timing.steps_per_epoch or 0) - self._steps
         return steps_to_go * measured_s / self._steps > self._seconds_left()
 
+    @property
+    def lacks_validation(self) -> bool:
+        """Whether an epoch that is cut short should still end with a validation, to time one."""
+        is_short = len(self.timing.validation_s) < _VALIDATION_STEPS[0]
+        return self.timing.validations > 0 and is_short and self._seconds_left() > 0
+
     def validation_begins(self, steps: int | None) -> None:
         self._end_steps()
         self.timing.validation_steps = steps
+        self._pending, self._has_validated = 0, True
 
     def validation_step_ends(self, index: int, finish: Finish) -> bool:
         """Returns whether to leave out the rest of the validation."""
@@ -91,9 +102,9 @@ class Stopwatch:
             now = self._clock()
             times.append((now - self._mark) / (index + 1 - self._pending if times else 1))
             self._mark, self._pending = now, index + 1
-        if len(times) < least:
-            return False
         is_late = self._seconds_left() < 0
+        if len(times) < least and not is_late:
+            return False
         is_timed = self._order.target is None and self._clock() > self._validation_deadline()
         self.has_enough |= is_late or is_timed
         return is_late or (

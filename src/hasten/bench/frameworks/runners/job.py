@@ -15,7 +15,7 @@ import time
 from pathlib import Path
 
 WORKERS = int(sys.argv[2])
-_ORDER = json.loads(os.environ["_HASTEN_TIMED"])
+_ORDER = json.loads(os.environ["_HASTEN_RUNNER"])
 _RANKS = map(os.environ.get, ("OMPI_COMM_WORLD_RANK", "PMI_RANK", "RANK", "HASTEN_WORKER"))
 _OWN_RANK = next(filter(None, _RANKS), None)
 RANK = int((_OWN_RANK or "0").partition("/")[0])
