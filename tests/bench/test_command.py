@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from support.commands import NO_TENSORFLOW
 
-from hasten.bench import benchmark, schedule, suite
+from hasten.bench import benchmark, suite
 from hasten.commands.main import main
 
 MODEL = """
@@ -49,7 +49,7 @@ def bench(folder, monkeypatch, capfd):
     """Returns the exit code, with what was printed and the rows."""
     monkeypatch.chdir(folder.path)
     monkeypatch.setattr(signal, "signal", lambda *_: None)
-    monkeypatch.setattr(schedule, "_MOST_S", 0.5)
+    monkeypatch.setattr(benchmark, "MOST_S", 0.5)
     every_way = benchmark.ways_to_run
 
     def run(*words, only=("hasten",)):
@@ -69,7 +69,8 @@ def test_rows_are_timed_and_agree_and_no_file_of_the_users_is_touched(folder, be
     for name in ("model.keras", "log.csv"):
         folder.write(name, "precious")
     words = ["train.py", "--out", "out", "--budget", "10m", "--price", "cpu=3.6"]
-    status, out, (ours, stock) = bench(*words, only=("hasten", "stock JAX"))
+    status, out, rows = bench(*words, only=("hasten", "stock JAX", "hasten, 2 workers"))
+    ours, stock, pair = rows
 
     assert status == 0
     assert [Path(name).read_text() for name in ("model.keras", "log.csv")] == ["precious"] * 2
@@ -77,14 +78,16 @@ def test_rows_are_timed_and_agree_and_no_file_of_the_users_is_touched(folder, be
         ("cpu", "same"),
         ("xla", "reference"),
     ]
-    assert ours["first_losses"] == pytest.approx(stock["first_losses"], rel=1e-3)
+    for row in (ours, pair):
+        assert row["first_losses"] == pytest.approx(stock["first_losses"], rel=1e-3)
+    assert pair["speedup"] == pytest.approx(ours["step_ms"] / pair["step_ms"])
     assert ours["fit_s"] > 300_000 * ours["step_ms"] / 1000 * 0.5
     assert ours["cost"] == pytest.approx(ours["fit_s"] / 1000)
     assert ours["samples_per_s"] == pytest.approx(16_000 / ours["step_ms"])
     assert 50e6 < ours["peak_bytes"] < 4e9
     assert len(ours["layers_ms"]) == 3
     assert "left out: ModelCheckpoint, CSVLogger, LambdaCallback" in out
-    assert out.splitlines()[-1] in (ours["command"], stock["command"])
+    assert out.splitlines()[-1] in [row["command"] for row in rows]
 
 
 def test_a_slow_generator_is_the_limit_and_sets_the_projection(folder, bench):
@@ -149,7 +152,9 @@ def test_the_models_of_the_suite_have_the_sizes_of_the_articles():
     import keras
 
     models = runpy.run_path(str(suite.SCRIPT))
-    sizes = {name: keras.Sequential(models[name]()[0]).count_params() for name in suite.MODELS}
+    with keras.StatelessScope(initialize_variables=False):
+        sizes = {name: keras.Sequential(models[name]()[0]).count_params() for name in suite.MODELS}
+    keras.utils.clear_session()  # Or a later test would make those weights after all.
     assert sizes == {
         "mnist_small": 320 + (26 * 26 * 32 + 1) * 128 + 1290,
         "mnist_cnn": 1_199_882,

@@ -34,7 +34,8 @@ class Trials:
         return timing
 
     def errors(self, names, budget_s, folder):
-        schedule = Schedule(budget_s, folder, self.said.append, None, True, lambda: self.now, self)
+        schedule = Schedule(budget_s, folder, self.said.append, wants_layers=True)
+        schedule.clock, schedule.trial = lambda: self.now, self
         ways = [way(name, error="not installed" if name == "absent" else None) for name in names]
         return [timing.error for timing in schedule.run(ways)]
 
@@ -96,7 +97,7 @@ def test_gpus_come_first_and_stock_rows_stay_on_the_processor(tmp_path):
     rows = rows_on(rig)
     assert list(rows)[:4] == ["XLA on cuda:0", "hasten", "stock JAX", "XLA on cuda:0, bf16"]
     assert rows["XLA on cuda:0"].device == "Tesla T4"
-    assert "--device cuda --backend jax --workers 2" in rows["XLA on cuda:0, 2 workers"].command
+    assert "--device xla --backend jax --workers 2" in rows["XLA on cuda:0, 2 workers"].command
     assert rows["stock JAX"].command.startswith("JAX_PLATFORMS=cpu hasten run --device xla")
     assert "PyTorch is not installed" in rows["stock PyTorch on cuda:0"].error
 

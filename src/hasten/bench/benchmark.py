@@ -11,13 +11,16 @@ from hasten.base.timing import Timing
 from hasten.bench.machines import described
 from hasten.bench.prices import Price, priced
 from hasten.bench.rows import rows_of_fits
-from hasten.bench.schedule import Schedule
+from hasten.bench.schedule import MOST_S, Schedule
 from hasten.bench.suite import suite_ways
 from hasten.bench.ways import Way, ways_to_run
 from hasten.hardware.cpu import find_cpu
 from hasten.hardware.device import Device
 from hasten.hardware.machine import Machine
 from hasten.hardware.survey import find_devices
+
+# Built-in rows are many, and the last of them slow, so each times its steps for at most this.
+_BUILT_IN_S = 5.0
 
 MakeRows = Callable[[Sequence[Way], Sequence[Timing]], list[Row]]
 
@@ -42,7 +45,7 @@ class Benchmark:
 
     def of_script(self, workload: str, words: Sequence[str]) -> Results:
         ways = ways_to_run(self.machine, self._devices, self._cores, workload, words)
-        return self._run(ways, functools.partial(rows_of_fits, target=self.target), True)
+        return self._run(ways, functools.partial(rows_of_fits, target=self.target), is_script=True)
 
     def of_suite(self, names: Sequence[str]) -> Results:
         ways = suite_ways(self.machine, self._devices, self._cores, names)
@@ -61,11 +64,12 @@ class Benchmark:
                 ways, functools.partial(rows_of_updates, expected=write_inputs(inputs))
             )
 
-    def _run(self, ways: Sequence[Way], make_rows: MakeRows, wants_layers: bool = False) -> Results:
+    def _run(self, ways: Sequence[Way], make_rows: MakeRows, is_script: bool = False) -> Results:
         # A price for no device is refused before the time is spent.
         priced(self._results([way.row for way in ways], []), self.prices)
         with tempfile.TemporaryDirectory(prefix="hasten-bench-") as folder:
-            schedule = Schedule(self.budget_s, Path(folder), self.tell, self.target, wants_layers)
+            schedule = Schedule(self.budget_s, Path(folder), self.tell, self.target)
+            schedule.wants_layers, schedule.most_s = is_script, MOST_S if is_script else _BUILT_IN_S
             timings = schedule.run(ways)
         return priced(self._results(make_rows(ways, timings), timings), self.prices)
 

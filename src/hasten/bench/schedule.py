@@ -11,7 +11,7 @@ from hasten.bench.trial import run_trial
 from hasten.bench.ways import Launch, Way
 
 # Each row times its steps for between these, even if the last rows then get no turn.
-_LEAST_S, _MOST_S = 3.0, 15.0
+_LEAST_S, MOST_S = 3.0, 15.0
 _USUAL_START_S = 6.0
 _LAYERS_S = 6.0
 # For the validation and the answer, after the last step.
@@ -31,6 +31,7 @@ class Schedule:
     tell: Callable[[str], None]
     target: tuple[str, float] | None = None
     wants_layers: bool = False
+    most_s: float = MOST_S
     clock: Callable[[], float] = time.monotonic
     trial: Callable[[Sequence[Launch], Order, float], Timing] = run_trial
     _by_workload: dict[str, list[Timing]] = field(default_factory=dict)
@@ -61,7 +62,7 @@ class Schedule:
         reached = [len(each.epoch_ends) for each in earlier if each.target_s is not None]
         limit_s = self._limit_s(left_s, rows_left, is_chasing=bool(self.target and not reached))
         start_s = sum(self._starts_s) / len(self._starts_s) if self._starts_s else _USUAL_START_S
-        seconds = min(max(left_s / rows_left - start_s, _LEAST_S), _MOST_S, limit_s / 4)
+        seconds = min(max(left_s / rows_left - start_s, _LEAST_S), self.most_s, limit_s / 4)
         has_layers = any(each.layers_ms for each in earlier) or way.row.workers > 1
         order = Order(
             answer=str(self.folder / f"answer-{number}.json"),

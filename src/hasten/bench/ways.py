@@ -124,8 +124,8 @@ def _way(
     if device.name == "cpu" and option.is_stock:
         name = "xla" if backend == "jax" else "auto"
         variables = {} if is_alone else ON_THE_PROCESSOR[backend]
-    elif option.workers > 1:
-        name = device.family
+    elif option.workers > 1 and not device.is_processor:
+        name = "xla"  # The name of a card would hide the others.
     flags = ["--device", name, "--backend", backend]
     if option.precision != "float32" or machine.environ.get("HASTEN_PRECISION"):
         flags += ["--precision", option.precision]

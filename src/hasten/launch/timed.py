@@ -1,17 +1,21 @@
 """Turns a run into one row of `hasten bench`, if that is what started it."""
 
+import dataclasses
 import json
 import os
-import random
 from typing import Any
 
 from hasten.base.settings import Settings
 from hasten.base.timing import VARIABLE, Order
 from hasten.launch.imports import around_import
+from hasten.launch.seeds import seed_everything
+from hasten.launch.worker import Worker
 from hasten.training.journal import Journal
 
+_SEED = 0
 
-def obey_bench(settings: Settings, journal: Journal) -> None:
+
+def obey_bench(settings: Settings, journal: Journal, worker: Worker | None) -> None:
     """Call it before Keras gets any other hook, so that this one sees calls as translated."""
     if VARIABLE not in os.environ:
         return
@@ -24,6 +28,8 @@ def obey_bench(settings: Settings, journal: Journal) -> None:
             time_first_fit(order, settings, journal)
 
     # A script that sets no seed must still make the same data and masks in each row.
-    random.seed(0)
-    around_import("numpy.random", lambda module: module.seed(0))
+    if worker:
+        worker.seat = dataclasses.replace(worker.seat, seed=_SEED)
+    else:
+        seed_everything(_SEED)
     around_import("keras", after_keras)

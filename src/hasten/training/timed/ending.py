@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from hasten.base.errors import HastenError
+from hasten.base.seat import WORKER
 from hasten.base.timing import Order, Timing
 from hasten.training.journal import Journal
 
@@ -17,7 +18,7 @@ _GRACE_S = 10
 
 
 def _place() -> tuple[int, int]:
-    number, _, count = os.environ.get("HASTEN_WORKER", "0/1").partition("/")
+    number, _, count = os.environ.get(WORKER, "0/1").partition("/")
     return int(number), int(count)
 
 
@@ -59,7 +60,7 @@ def fail(order: Order, error: BaseException) -> NoReturn:
     bold = re.search(r"\x1b\[1m(.+)", str(error))
     line = (bold[1] if bold else str(error)).replace("\x1b[0m", "").strip().partition("\n")[0]
     kind = "" if isinstance(error, HastenError) else f"{type(error).__name__}: "
-    message = f"failed: {kind}{line[:300]}"
+    message = f"failed: {kind}{line[:300]}".removesuffix(": ")
     if rank():
         print(f"hasten: {message}", file=sys.stderr, flush=True)
         os._exit(1)

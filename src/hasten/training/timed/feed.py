@@ -52,7 +52,10 @@ class Feed:
 
     @property
     def has_short_batch(self) -> bool:
-        return self._epochs is not None and bool(self._epochs.data_adapter.has_partial_batch)
+        try:
+            return self._epochs is not None and bool(self._epochs.data_adapter.has_partial_batch)
+        except NotImplementedError:  # A generator does not tell.
+            return False
 
     def batch_size(self, model: Any) -> int | None:
         # On JAX, the batches of one execution come stacked.

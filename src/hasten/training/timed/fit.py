@@ -18,6 +18,7 @@ from hasten.base.errors import HastenError
 from hasten.base.patching import wrap
 from hasten.base.settings import Settings
 from hasten.base.timing import Order
+from hasten.training.hook import trainer_of
 from hasten.training.journal import Journal
 from hasten.training.timed import ending
 from hasten.training.timed.feed import Feed
@@ -35,7 +36,7 @@ _EVENTS = "train_begin epoch_begin train_batch_end test_begin test_batch_end epo
 
 
 def time_first_fit(order: Order, settings: Settings, journal: Journal) -> None:
-    trainer = next(each for each in reversed(keras.Model.__mro__) if _holds_fit(each))
+    trainer = trainer_of(keras)
     calls = itertools.count()
 
     def fit(original: Any, *arguments: Any, **options: Any) -> NoReturn:
@@ -49,10 +50,6 @@ def time_first_fit(order: Order, settings: Settings, journal: Journal) -> None:
 
     wrap(trainer, "fit", fit)
     wrap(trainer, "train_on_batch", train_on_batch)
-
-
-def _holds_fit(owner: type) -> bool:
-    return "fit" in vars(owner) and owner.__module__.startswith("keras.src.backend")
 
 
 class TimedFit:

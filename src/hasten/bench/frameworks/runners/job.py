@@ -24,6 +24,10 @@ THREADS = max(1, int(os.environ["_HASTEN_CORES"]) // _PROCESSES)
 # These are read when a library is loaded, so they are set before any is.
 for _name in ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
     os.environ[_name] = str(THREADS)
+# The MKL in CNTK, PaddlePaddle and iDeep runs slow code on AMD's processors, unless told of AVX2.
+_CPU = Path("/proc/cpuinfo")
+if _CPU.exists() and {"AuthenticAMD", "avx2"} <= set(_CPU.read_text().split()):
+    os.environ["MKL_DEBUG_CPU_TYPE"] = "5"
 
 import numpy as np  # noqa: E402
 
