@@ -103,10 +103,10 @@ def test_any_value_anywhere_is_either_refused_or_shown(tmp_path):
     draw, shown = random.Random(0), 0
     odd = [None, 0, -1, 1e-300, 1e29, 10**400, "", "x", True, [], {}, [[0, 0], [0, 0]], {"a": 0}]
     odd += [[[0, -1e29], [1e29, 1e29]], [[1, 5], [2, 5]]]
-    for _ in range(300):
+    for _ in range(600):
         content = json.loads(SAMPLE.read_text())
-        for holder in draw.sample(content["rows"] + content["machines"], 2):
-            holder[draw.choice(list(holder))] = draw.choice(odd[:4] if draw.random() < 0.5 else odd)
+        holder = draw.choice(content["rows"] + content["machines"])
+        holder[draw.choice(list(holder))] = draw.choice(odd[:5] if draw.random() < 0.5 else odd)
         (tmp_path / "a.json").write_text(json.dumps(content))
         try:
             results = read_results(tmp_path / "a.json")
@@ -129,7 +129,8 @@ def test_merging_sets_machines_side_by_side_with_their_costs(tmp_path, capsys):
         *("Quickest: xla [Colab].", "run xla"),
     ]
     rows = read_results(tmp_path / "results.json").rows
-    assert [(row.machine, row.cost) for row in rows] == pytest.approx([(0, 0.01), (1, 0.02)])
+    assert [row.machine for row in rows] == [0, 1]
+    assert [row.cost for row in rows] == pytest.approx([0.01, 0.02])
     assert main(["bench", "--merge", str(tmp_path / "results.json"), "--out", str(tmp_path)]) == 2
 
 

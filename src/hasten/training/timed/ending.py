@@ -60,11 +60,11 @@ def fail(order: Order, error: BaseException) -> NoReturn:
     bold = re.search(r"\x1b\[1m(.+)", str(error))
     line = (bold[1] if bold else str(error)).replace("\x1b[0m", "").strip().partition("\n")[0]
     kind = "" if isinstance(error, HastenError) else f"{type(error).__name__}: "
-    message = f"failed: {kind}{line[:300]}".removesuffix(": ")
+    cause = f"{kind}{line[:300]}".removesuffix(": ")
     if rank():
-        print(f"hasten: {message}", file=sys.stderr, flush=True)
+        print(f"hasten: {cause}", file=sys.stderr, flush=True)
         os._exit(1)
-    leave(order, Timing(error=message))
+    leave(order, Timing(error=f"failed: {cause}"))
 
 
 def leave(order: Order, timing: Timing) -> NoReturn:
