@@ -152,8 +152,9 @@ def test_the_models_of_the_suite_have_the_sizes_of_the_articles():
     import keras
 
     models = runpy.run_path(str(suite.SCRIPT))
+    stacks = {name: models[name]()[0] for name in suite.MODELS}
     with keras.StatelessScope(initialize_variables=False):
-        sizes = {name: keras.Sequential(models[name]()[0]).count_params() for name in suite.MODELS}
+        sizes = {name: keras.Sequential(stack).count_params() for name, stack in stacks.items()}
     keras.utils.clear_session()  # Or a later test would make those weights after all.
     assert sizes == {
         "mnist_small": 320 + (26 * 26 * 32 + 1) * 128 + 1290,

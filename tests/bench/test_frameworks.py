@@ -38,15 +38,14 @@ ROWS = [(name, workers) for name in FRAMEWORKS for workers in (1, 2)][:-1]
 
 @pytest.mark.parametrize(("name", "workers"), ROWS)
 def test_a_runner_starts_from_numpys_loss_and_trains_as_the_others(tmp_path, name, workers):
-    if not WANTS_ALL and (name, workers) not in [("hasten", 1), ("torch", 2)]:
+    if not WANTS_ALL and (name, workers) != ("hasten", 1):
         pytest.skip("set HASTEN_TEST_FRAMEWORKS=all")
     expected = write_inputs(tmp_path / "inputs.npz", batch_size=8, has_dropout=False)
     cache = Cache(Path.home() / f".cache/hasten/user-{os.geteuid()}" if WANTS_ALL else None)
     machine = dataclasses.replace(Machine.here(), cache=cache)
     comparison = Comparison(machine, find_devices(machine), 2, tmp_path / "inputs.npz", print)
     chosen = comparison.ways([name])[workers - 1]
-    if chosen.row.error and not WANTS_ALL:
-        pytest.skip(chosen.row.error)
+    assert chosen.row.error is None
 
     order = Order(str(tmp_path / "answer.json"), "", 0, time.time() + 600)
     timing = run_trial(chosen.launches, order, 600)

@@ -25,8 +25,9 @@ class Group:
         return [row for row in self.rows if row.step_ms is not None]
 
     def label(self, row: Row) -> str:
-        machines = self.results.machines
-        return f"{row.name} [{machines[row.machine].name}]" if len(machines) > 1 else row.name
+        if all(each.machine == row.machine for each in self.rows):
+            return row.name
+        return f"{row.name} [{self.results.machines[row.machine].name}]"
 
     def labels(self, rows: Sequence[Row]) -> str:
         is_all = len(rows) == len(self.timed) > 1 and all(row.step_ms for row in rows)
