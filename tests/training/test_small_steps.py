@@ -1,5 +1,7 @@
 """Short steps run many to a call, and nothing can tell."""
 
+import time
+
 import keras
 import numpy as np
 import pytest
@@ -85,3 +87,17 @@ def test_an_epoch_may_be_shorter_than_steps_per_execution():
         return model.fit(X[:10], Y[:10], 4, verbose=0).history, model.get_weights()
 
     assert_trains_alike(script, device="auto")
+
+
+def test_a_steps_time_leaves_out_the_wait_for_its_batch(monkeypatch):
+    real, waited = time.perf_counter, [0]
+    monkeypatch.setattr(time, "perf_counter", lambda: real() + waited[0])
+
+    def slow_batches():
+        for _ in range(9):
+            waited[0] += 1000
+            yield X[:4], Y[:4]
+
+    with hastened() as records:
+        small_model().fit(slow_batches(), verbose=0, shuffle=False)
+    assert records()[0].step_ms < 500_000

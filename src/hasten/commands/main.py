@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from hasten.base.errors import HastenError
-from hasten.commands import cloud, devices, run, setup
+from hasten.commands import bench, cloud, devices, run, setup
 from hasten.launch.summary import say
 
 _USAGE_ERROR = 2
@@ -36,7 +36,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     )
     parser.add_argument("--version", action=_ShowVersion, nargs=0, help="show the version and exit")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for command in (run, devices, setup, cloud):
+    for command in (run, bench, devices, setup, cloud):
         command.register(commands)
     try:
         args = parser.parse_args(argv)

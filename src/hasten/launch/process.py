@@ -17,6 +17,7 @@ from hasten.launch.imports import around_import
 from hasten.launch.placement.choose import place
 from hasten.launch.placement.result import Placement
 from hasten.launch.summary import say, summary
+from hasten.launch.timed import obey_bench
 from hasten.launch.worker import Worker
 from hasten.legacy import backends, setup
 from hasten.legacy.reading import traits
@@ -70,6 +71,7 @@ class Process:
         self._placement = placement or place(settings, Machine.here(), _needed_backend)
         self._settings = self._placement.settings
         _export(self._placement.variables)
+        obey_bench(self._settings, self._journal, worker)
         around_import("keras", self._after_keras, self._before_keras)
         around_import("multiprocessing.spawn", self._hook_spawning)
         if hasattr(os, "register_at_fork"):

@@ -67,12 +67,13 @@ class JaxSteps(Steps):
 
     def _run(self, state: Any, iterator: Iterator[Any], progress: Progress | None) -> Any:
         self._choice = self._choose(team := team_here())
+        start = time.perf_counter()
+        batch = next(iterator, None) if team else next(iterator)
+        self.drawing_s = time.perf_counter() - start
         if team:
-            batch = agreed_batch(team, state, iterator, self._choice.runner.route.note)
+            batch = agreed_batch(team, state, batch, self._choice.runner.route.note)
             if not (progress.step if progress else self._choice.pace.steps):
                 state = agreed_state(team, state)
-        else:
-            batch = next(iterator)
         self._choice.before_step(state, batch)
         runner, self.steps_in_call = self._choice.runner, 1
         if self._job.model.steps_per_execution > 1:

@@ -12,6 +12,8 @@ class Steps:
 
     def __init__(self, function: Callable[..., Any], route: Route, steps_in_call: int) -> None:
         self.function, self._route, self.steps_in_call = function, route, steps_in_call
+        # What the last call has spent on getting its batch, where that can be told apart.
+        self.drawing_s = 0.0
 
     def current_route(self) -> Route:
         return self._route
@@ -63,7 +65,9 @@ class Meter:
             tally.route = steps.current_route()
         if is_timed:
             steps.wait_for(result)
-            step_s = (time.perf_counter() - start - compiling) / steps.steps_in_call
+            step_s = (
+                time.perf_counter() - start - max(compiling, steps.drawing_s)
+            ) / steps.steps_in_call
             tally.add_timing(step_s)
             steps.note_timing(step_s)
         return result

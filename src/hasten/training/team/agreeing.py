@@ -2,7 +2,7 @@
 
 import functools
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -17,11 +17,9 @@ _SAMPLES_A_ROW = 61
 _BY_LENGTH_OF_STATE = dict(zip((4, 3, 2), OCCASIONS, strict=False))
 
 
-def agreed_batch(
-    team: Team, state: Any, iterator: Iterator[Any], note: Callable[[str], None]
-) -> Any:
-    """Every worker reads the whole batch. If they read different ones, worker 0's counts."""
-    batch = jax.tree.map(np.asarray, next(iterator, None))
+def agreed_batch(team: Team, state: Any, batch: Any, note: Callable[[str], None]) -> Any:
+    """Each worker has read the whole batch, or None at the end. If in doubt, worker 0's counts."""
+    batch = jax.tree.map(np.asarray, batch)
     marks = team.meet(_BY_LENGTH_OF_STATE[len(state)], _mark(batch, _SAMPLES_A_ROW))
     if len(set(marks)) > 1 and team.shards_by_hand:
         parts = [team.from_worker(rank, batch) for rank in range(team.count)]
