@@ -81,7 +81,7 @@ def test_what_mixes_rows_is_not_padded(name):
 
 
 def test_steps_are_grouped_and_stop_at_the_epochs_end(monkeypatch):
-    monkeypatch.setattr(grouping, "ON_ACCELERATOR", grouping.Policy(8, 9, 0, 0))
+    monkeypatch.setattr(grouping, "ON_ACCELERATOR", grouping.Policy(8, 9, 0, 0, 0))
     real, results = grouping.Grouping.run, []
     monkeypatch.setattr(
         grouping.Grouping, "run", lambda *a: results.append(real(*a)) or results[-1]

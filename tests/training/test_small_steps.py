@@ -16,7 +16,7 @@ X, Y = small_data(61)
 @pytest.fixture
 def groups(monkeypatch):
     """The number of steps in each."""
-    monkeypatch.setattr(grouping, "ON_KERNELS", grouping.Policy(6, 9, 0, 0))
+    monkeypatch.setattr(grouping, "ON_KERNELS", grouping.Policy(6, 9, 0, 0, 0))
     real, sizes = grouping.Grouping.run, []
 
     def run(*arguments):

@@ -66,9 +66,9 @@ class Rows(Iterator[Any]):
         self._indices = adapter._get_iterator(lambda _, indices: indices, 0)
 
     def __next__(self) -> Any:
-        return self._gathered(next(self._indices))
+        return self.gathered(next(self._indices))
 
-    def _gathered(self, indices: Any) -> Any:
+    def gathered(self, indices: Any) -> Any:
         pairs = zip(self._arrays, self._dtypes, strict=True)
         rows = [array[indices].astype(dtype, copy=False) for array, dtype in pairs]
         return jax.tree.unflatten(self._structure, rows)
@@ -81,7 +81,7 @@ class Rows(Iterator[Any]):
         ]
         if drawn and len(drawn[-1]) != rows:  # Only an epoch's last can be short.
             self._indices = iter([drawn.pop()])
-        return len(drawn), self._gathered(np.concatenate(drawn) if drawn else slice(0))
+        return len(drawn), self.gathered(np.concatenate(drawn) if drawn else slice(0))
 
 
 def _array(sliceable: Any) -> Any:

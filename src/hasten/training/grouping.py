@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from hasten.base.timing import FIRST_STEPS
 from hasten.engines.xla import has_accelerator
 from hasten.training.feed import Rows
 from hasten.training.progress import Pace, Progress
@@ -18,12 +19,16 @@ from hasten.training.runners import Runner, kinds_of
 
 @dataclass(frozen=True)
 class Policy:
-    """Groups of `size`, for steps of up to `longest_s`, if `worth_s` and `worth_steps` are left."""
+    """Groups of `size`, for steps of up to `longest_s`, if `worth_s` and `worth_steps` are left.
+
+    The first steps are taken singly. `hasten bench` compares their losses.
+    """
 
     size: int
     longest_s: float
     worth_s: float
     worth_steps: int
+    first_steps: int = FIRST_STEPS
 
 
 # An accelerator waits for the host only between short steps, and XLA compiles a group anew. On
@@ -48,7 +53,11 @@ class Grouping:
     def applies(self, batch: Any, progress: Progress, pace: Pace) -> bool:
         runner, policy = self._runner, self._policy
         fewest = policy.size if self._is_fixed else 2
-        if progress.is_watched or progress.left_in_epoch < fewest:
+        if (
+            progress.is_watched
+            or progress.left_in_epoch < fewest
+            or pace.steps < policy.first_steps
+        ):
             return False
         if self._kinds is None:
             is_able = runner.is_on_accelerator or (runner.is_on_kernels and not has_accelerator())

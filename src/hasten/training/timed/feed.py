@@ -30,12 +30,23 @@ class Feed:
             for kind in sys.modules["tensorflow"].data.Iterator.__subclasses__():
                 wrap(kind, "get_next_as_optional", self._next_optional)
         else:
-            wrap(epochs, "_get_iterator", lambda original: self._batches(iter(original())))
+            wrap(epochs, "_get_iterator", lambda original: self._watched(iter(original())))
+
+    def _watched(self, batches: Iterator[Any]) -> Iterator[Any]:
+        """hasten's own feed must stay itself, since it can gather many batches at once."""
+        if not hasattr(batches, "gathered"):
+            return self._batches(batches)
+        wrap(batches, "gathered", lambda original, rows: self._noted(lambda: original(rows)))
+        return batches
 
     def _batches(self, batches: Iterator[Any]) -> Iterator[Any]:
-        while (batch := self._timed(lambda: next(batches, None))) is not None:
-            self._first_shape = self._first_shape or _shape(batch)
+        while (batch := self._noted(lambda: next(batches, None))) is not None:
             yield batch
+
+    def _noted(self, draw: Callable[[], Any]) -> Any:
+        batch = self._timed(draw)
+        self._first_shape = self._first_shape or _shape(batch)
+        return batch
 
     def _next_optional(self, original: Any, iterator: Any) -> Any:
         optional = self._timed(lambda: original(iterator))

@@ -20,6 +20,7 @@ from hasten.base.settings import Settings
 from hasten.base.timing import Order
 from hasten.training.hook import trainer_of
 from hasten.training.journal import Journal
+from hasten.training.progress import progress_of
 from hasten.training.timed import ending
 from hasten.training.timed.feed import Feed
 from hasten.training.timed.layers import LayerCalls
@@ -118,6 +119,8 @@ class TimedFit:
     def _on_train_batch_end(self, index: int, logs: Mapping[str, Any]) -> None:
         if self._layers:
             self._layers.stop_recording()
+        if progress := progress_of(self._model):  # A group of steps may have been taken.
+            index = max(index, progress.step - 1)
         self._watch.step_ends(index, lambda: _loss(logs))
         if not self._watch.has_enough or ending.rank():
             return
