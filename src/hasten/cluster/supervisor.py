@@ -79,13 +79,14 @@ class Supervisor:
     def _watch(
         self, posts: Sequence[Post], look: Callable[[], list[Status]]
     ) -> tuple[Verdict, list[Status]]:
-        judge, is_passed_on = Judge(self._patience_s), False
+        judge, told = Judge(self._patience_s), list[int]()
         while not self._signals:
             statuses = look()
             if verdict := judge.verdict(statuses, time.monotonic()):
+                if told and verdict.fault:
+                    verdict = Verdict(verdict.code, told[0], "got SIGTERM")
                 return verdict, statuses
-            if not is_passed_on and any(status.pulse.is_terminated for status in statuses[1:]):
-                is_passed_on = True
+            if not told and (told := [n for n, s in enumerate(statuses) if s.pulse.is_terminated]):
                 posts[0].signal(signal.SIGTERM)  # It is the one that saves.
             time.sleep(_LOOK_EVERY_S)
         return self._stop(posts, look)
@@ -93,15 +94,15 @@ class Supervisor:
     def _stop(
         self, posts: Sequence[Post], look: Callable[[], list[Status]]
     ) -> tuple[Verdict, list[Status]]:
-        """A second Ctrl-C does not wait."""
+        """A lone script may take its time, as under Python. A second Ctrl-C does not wait."""
         number = self._signals[0]
         for post in posts:
             post.signal(number if number == signal.SIGINT else signal.SIGTERM)
-        deadline = time.monotonic() + _GRACE_S
+        deadline = time.monotonic() + _GRACE_S if len(posts) > 1 else math.inf
         while True:
             statuses = look()
             first, now = statuses[0], time.monotonic()
-            if first.pulse.code is not None:  # Its process may be waiting for the others.
+            if first.pulse.code is not None and len(posts) > 1:  # It may wait for the others.
                 deadline = min(deadline, now + 3)
             is_late = now > deadline and not first.pulse.is_saving
             if first.exit is not None or is_late or self._signals.count(signal.SIGINT) > 1:
