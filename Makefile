@@ -3,6 +3,9 @@ EXTRAS ?= dev
 VENV ?= .venv
 BIN = $(VENV)/bin
 
+# The tests import a small part of what they install, and compile that part once.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test
 
 # Trains examples/mnist.py. DATA=folder names a folder that holds mnist.npz.
@@ -14,8 +17,7 @@ test: $(VENV)/installed-$(EXTRAS)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/python -m compileall -q src
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
@@ -25,5 +27,5 @@ $(VENV)/installed: pyproject.toml | $(BIN)/pip
 	touch $@
 
 $(VENV)/installed-%: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable '.[$*]'
+	$(BIN)/pip install --quiet --no-compile --editable '.[$*]'
 	touch $@
