@@ -11,8 +11,8 @@ HASTEN = str(Path(sys.executable).with_name("hasten"))
 REPOSITORY = Path(__file__).parents[2]
 SHARED = REPOSITORY.parent / "shared"
 
-# Keras imports TensorFlow if it is there, which takes longer than most of these scripts.
-NO_TENSORFLOW = '\nimport sys; sys.modules["tensorflow"] = None\n'
+# Keras imports these if they are there, which takes longer than most of these scripts.
+NO_TENSORFLOW = '\nimport sys; sys.modules["tensorflow"] = sys.modules["scipy.signal"] = None\n'
 TRAINING = (
     NO_TENSORFLOW
     + """
