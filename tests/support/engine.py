@@ -1,7 +1,7 @@
 """Runs JAX functions on the CPU engine, where any access outside a buffer is fatal."""
 
+import contextlib
 import ctypes
-import dataclasses
 import mmap
 
 import jax
@@ -14,6 +14,8 @@ from hasten.engines import islands
 from hasten.engines.cpu import native
 from hasten.engines.cpu.engine import CpuEngine
 from hasten.engines.cpu.program import compile_graph
+from hasten.engines.cpu.target import Target
+from support.emulation import avx512_with_bf16, run_under_qemu
 
 KERNEL = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64, ctypes.c_void_p)
 LIBC = ctypes.CDLL(None)
@@ -32,22 +34,34 @@ def through_xla(function, *arguments, isa=None):
     return jax.tree.unflatten(jax.tree.structure(shapes), results), prepared.fallbacks
 
 
-def compiled(function, *arguments, isa=None, threads=2):
+def compiled(function, *arguments, isa=None, threads=2, in_bf16=False):
+    """With `in_bf16`, `isa` is `avx512` or `neon`, whether or not this processor has it."""
     jaxpr, shapes = jax.make_jaxpr(function, return_shape=True)(*arguments)
-    graph = lower(jaxpr)
+    graph = lower(jaxpr, in_bf16)
     parts = split_regions(graph)
     assert not islands.fallbacks(parts)
     (region,) = parts
-    target = dataclasses.replace(CpuEngine(isa).target, threads=threads)
-    return compile_graph(region.graph, target, {}), graph, region, jax.tree.structure(shapes)
+    own = CpuEngine().target
+    target = Target(isa or own.isa, threads, own.l2_bytes, has_bf16=in_bf16)
+    with avx512_with_bf16() if in_bf16 and isa == "avx512" else contextlib.nullcontext():
+        program = compile_graph(region.graph, target, {})
+    return program, graph, region, jax.tree.structure(shapes)
 
 
-def fenced(function, *arguments, isa=None, threads=2, expect=None):
+def launches(function, *arguments, **options):
+    """The kind of kernel and the number of tasks of each launch."""
+    program, *_ = compiled(function, *arguments, **options)
+    return [(program.kernels[call[0]].rpartition("_")[0], call[1]) for call in program.calls]
+
+
+def fenced(function, *arguments, isa=None, threads=2, expect=None, in_bf16=False):
     """Run with no fallback, once with a forbidden page after each buffer and once with one before.
 
     Memory starts full of NaNs, and the second run takes the tasks backwards. Both must agree.
+    NEON's kernels run once, under QEMU.
     """
-    program, graph, region, structure = compiled(function, *arguments, isa=isa, threads=threads)
+    options = {"isa": isa, "threads": threads, "in_bf16": in_bf16}
+    program, graph, region, structure = compiled(function, *arguments, **options)
     assert expect is None or any(name.startswith(expect) for name in program.kernels)
     given = dict(zip(graph.inputs, jax.tree.leaves(arguments), strict=True))
 
@@ -55,10 +69,13 @@ def fenced(function, *arguments, isa=None, threads=2, expect=None):
         return np.asarray(given[node], node.dtype) if node in given else constant_value(node)
 
     inputs = [value(node) for node in region.reads]
-    first, second = (_run(program, inputs, region.writes, at_end) for at_end in (True, False))
-    for one, other in zip(first, second, strict=True):
-        np.testing.assert_array_equal(one, other)
-    given.update(zip(region.writes, first, strict=True))
+    if isa == "neon":
+        results = run_under_qemu(program, threads, inputs, region.writes)
+    else:
+        results, again = (_run(program, inputs, region.writes, at_end) for at_end in (True, False))
+        assert all(map(np.array_equal, results, again))
+    for node, result in zip(region.writes, results, strict=True):
+        given[node] = result.view(node.dtype).reshape(node.shape)
     return jax.tree.unflatten(structure, [value(node) for node in graph.outputs])
 
 
@@ -74,8 +91,7 @@ def _run(program, inputs, outputs, at_end):
         kernel, table = KERNEL(library.address(program.kernels[number])), np.array(places)
         for task in range(tasks)[:: 1 if at_end else -1]:
             kernel(bases.ctypes.data, table.ctypes.data, task, scratch.ctypes.data)
-    pairs = zip(buffers[1 + len(inputs) :], outputs, strict=True)
-    return [buffer.copy().view(node.dtype).reshape(node.shape) for buffer, node in pairs]
+    return [buffer.copy() for buffer in buffers[1 + len(inputs) :]]
 
 
 def _between_fences(size, at_end):

@@ -11,6 +11,8 @@ TOLERANCE = {
     # By norm, against XLA in float32, which has rounding errors of its own.
     "gradient": 1e-4,
     "training": 1e-3,
+    # By norm, against no rounding. A direct sum in bf16 is off by 2.4e-3, and Winograd's by 1.2e-2.
+    "bf16": 2e-2,
 }
 
 

@@ -9,7 +9,9 @@ from hasten.compiler.graph import FLOAT32, Contraction, Node
 _NARROW = 4
 
 
-def einsum(builder: Builder, left: Node, right: Node, formula: str) -> Node:
+def einsum(
+    builder: Builder, left: Node, right: Node, formula: str, may_round: bool = False
+) -> Node:
     """Build `formula`, such as `"ik,kj->ij"`. No letter repeats within an operand."""
     operands, wanted = formula.split("->")
     left_axes, right_axes = operands.split(",")
@@ -31,7 +33,7 @@ def einsum(builder: Builder, left: Node, right: Node, formula: str) -> Node:
         result, order = _multiply_and_sum(builder, (left, left_axes), (right, right_axes), out)
     else:
         order = shared + "".join(a for a in out if a not in shared) if ends_shared else out
-        op = Contraction(left_axes, right_axes, order)
+        op = Contraction(left_axes, right_axes, order, may_round=may_round)
         result = builder.add(op, (left, right), [extents[axis] for axis in order], left.dtype)
     result = builder.transpose(result, [order.index(axis) for axis in out])
     return builder.reshape(result, [extents[axis] for axis in wanted])

@@ -11,15 +11,21 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 
 Shape = tuple[int, ...]
 DType = np.dtype[Any]
 
 FLOAT32: DType = np.dtype("float32")
+# No node has this type. Such values are held in float32, as XLA holds them on a CPU.
+BFLOAT16: DType = np.dtype(jnp.bfloat16)
 INT32: DType = np.dtype("int32")
 UINT32: DType = np.dtype("uint32")
 BOOL: DType = np.dtype("bool")
+
+# The `Map` that rounds two floats to bf16 and puts them in one word, for a product to read.
+PAIR = "pair"
 
 
 @dataclass(frozen=True)
@@ -152,7 +158,12 @@ class Reduce(Op):
 
 @dataclass(frozen=True)
 class Product(Op):
-    """A sum of products of two inputs, each element of which is read many times."""
+    """A sum of products of two inputs, each element of which is read many times.
+
+    If it `may_round`, an engine is free to round the inputs to bf16. Sums stay in float32.
+    """
+
+    may_round: bool = field(default=False, kw_only=True)
 
     @property
     def takes_epilogue(self) -> bool:

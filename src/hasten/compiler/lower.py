@@ -9,9 +9,21 @@ import numpy as np
 from jax.extend import core
 
 from hasten.compiler.builder import Builder
-from hasten.compiler.graph import BOOL, UINT32, DType, Foreign, Graph, Node, Result, Shape
+from hasten.compiler.graph import (
+    BFLOAT16,
+    BOOL,
+    FLOAT32,
+    UINT32,
+    DType,
+    Foreign,
+    Graph,
+    Node,
+    Result,
+    Shape,
+)
 from hasten.compiler.loops import build_loop
 from hasten.compiler.rules import RULES, Unsupported
+from hasten.compiler.rules.products import IN_BF16
 
 # Primitives that only wrap another jaxpr, and the parameter that holds it.
 _CALLS = {
@@ -30,10 +42,11 @@ _DTYPES = frozenset(
 _MOST_ELEMENTS = 2**31 - 1
 
 
-def lower(closed: core.ClosedJaxpr) -> Graph:
+def lower(closed: core.ClosedJaxpr, in_bf16: bool = False) -> Graph:
+    """With `in_bf16`, products may round their operands unless they ask for a precision."""
     builder = Builder()
     inputs = [builder.input(*array_type(aval)) for aval in closed.in_avals]
-    return builder.finish(_lower_call(builder, closed, inputs))
+    return builder.finish(_lower_call(builder, closed, inputs, in_bf16))
 
 
 def is_key(aval: Any) -> bool:
@@ -44,10 +57,10 @@ def array_type(aval: Any) -> tuple[Shape, DType]:
     """The shape and dtype in the graph, where a random key is the integers that it wraps."""
     if is_key(aval):
         return jax.eval_shape(jax.random.key_data, aval).shape, UINT32
-    return tuple(map(int, aval.shape)), np.dtype(aval.dtype)
+    return tuple(map(int, aval.shape)), FLOAT32 if aval.dtype == BFLOAT16 else np.dtype(aval.dtype)
 
 
-def _lower_call(builder: Builder, called: Any, inputs: Sequence[Node]) -> list[Node]:
+def _lower_call(builder: Builder, called: Any, inputs: Sequence[Node], in_bf16: bool) -> list[Node]:
     is_closed = isinstance(called, core.ClosedJaxpr)
     jaxpr, constants = (called.jaxpr, called.consts) if is_closed else (called, ())
     nodes = dict(zip(jaxpr.invars, inputs, strict=True))
@@ -59,7 +72,8 @@ def _lower_call(builder: Builder, called: Any, inputs: Sequence[Node]) -> list[N
         return _constant(builder, atom.val, atom.aval) if is_literal else nodes[atom]
 
     for equation in jaxpr.eqns:
-        results = _lower_equation(builder, equation, [read(atom) for atom in equation.invars])
+        operands = [read(atom) for atom in equation.invars]
+        results = _lower_equation(builder, equation, operands, in_bf16)
         nodes.update(zip(equation.outvars, results, strict=True))
     return [read(atom) for atom in jaxpr.outvars]
 
@@ -71,20 +85,26 @@ def _constant(builder: Builder, value: Any, aval: Any) -> Node:
     return builder.constant(value, array_type(aval)[1])
 
 
-def _lower_equation(builder: Builder, equation: Any, inputs: list[Node]) -> list[Node]:
+def _lower_equation(
+    builder: Builder, equation: Any, inputs: list[Node], in_bf16: bool
+) -> list[Node]:
     name = equation.primitive.name
     if name in _CALLS:
-        return _lower_call(builder, equation.params[_CALLS[name]], inputs)
+        return _lower_call(builder, equation.params[_CALLS[name]], inputs, in_bf16)
     types = [array_type(variable.aval) for variable in equation.outvars]
     try:
-        return _apply_rule(builder, equation, inputs, types)
+        return _apply_rule(builder, equation, inputs, types, in_bf16)
     except Unsupported as why:
         foreign = builder.add(Foreign(equation, f"{name} {why}"), inputs, (), BOOL)
         return [builder.add(Result(i), (foreign,), *kind) for i, kind in enumerate(types)]
 
 
 def _apply_rule(
-    builder: Builder, equation: Any, inputs: list[Node], types: list[tuple[Shape, DType]]
+    builder: Builder,
+    equation: Any,
+    inputs: list[Node],
+    types: list[tuple[Shape, DType]],
+    in_bf16: bool,
 ) -> list[Node]:
     name, parameters = equation.primitive.name, equation.params
     if equation.effects:
@@ -100,14 +120,24 @@ def _apply_rule(
     for shape, dtype in [*types, *((node.shape, node.dtype) for node in inputs)]:
         _check_type(shape, dtype)
     if name == "scan":
-        return build_loop(builder, lower(parameters["jaxpr"]), inputs, types, parameters)
+        return build_loop(builder, lower(parameters["jaxpr"], in_bf16), inputs, types, parameters)
     for atom in (*equation.invars, *equation.outvars):
         if is_key(atom.aval) and not (RULES[name].takes_keys and "fry" in str(atom.aval.dtype)):
             raise Unsupported(f"has no kernel for {atom.aval.dtype}")
-    results = RULES[name](builder, inputs, parameters)
+    results = RULES[name](builder, inputs, _with_precision(equation, in_bf16))
     if [(node.shape, node.dtype) for node in results] != types:
         raise Unsupported("has no kernel for these types")
     return results
+
+
+def _with_precision(equation: Any, in_bf16: bool) -> dict[str, Any]:
+    """The parameters, which for a product say whether it may round its operands."""
+    parameters = dict(equation.params)
+    if "precision" in parameters:
+        is_rounded = all(atom.aval.dtype == BFLOAT16 for atom in equation.invars)
+        if is_rounded or (in_bf16 and parameters["precision"] is None):
+            parameters["precision"] = IN_BF16
+    return parameters
 
 
 def _check_type(shape: Shape, dtype: DType) -> None:

@@ -6,7 +6,16 @@ from typing import Any
 import jax
 from jax.extend import core
 
-from hasten.compiler.graph import Constant, Foreign, Graph, Node, Result, constant_value
+from hasten.compiler.graph import (
+    BFLOAT16,
+    FLOAT32,
+    Constant,
+    Foreign,
+    Graph,
+    Node,
+    Result,
+    constant_value,
+)
 from hasten.compiler.lower import is_key
 from hasten.compiler.passes.regions import Region
 from hasten.engines.jaxprs import products
@@ -62,8 +71,15 @@ def _run_equation(equation: Any, operands: Sequence[Any]) -> list[Any]:
 
 
 def _unwrapped(array: Any) -> Any:
-    return jax.random.key_data(array) if hasattr(array, "dtype") and is_key(array) else array
+    """As the graph holds it."""
+    if not hasattr(array, "dtype"):
+        return array
+    if is_key(array):
+        return jax.random.key_data(array)
+    return array.astype(FLOAT32) if array.dtype == BFLOAT16 else array
 
 
 def _as(aval: Any, array: Any) -> Any:
-    return jax.random.wrap_key_data(for_jax(array), dtype=aval.dtype) if is_key(aval) else array
+    if is_key(aval):
+        return jax.random.wrap_key_data(for_jax(array), dtype=aval.dtype)
+    return for_jax(array).astype(BFLOAT16) if aval.dtype == BFLOAT16 else array

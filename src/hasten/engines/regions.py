@@ -18,12 +18,12 @@ Compiler = Callable[[Graph, Mapping[int, int]], Callable[..., Sequence[Any]]]
 
 
 def prepare_regions(
-    step: core.ClosedJaxpr, reusable: Mapping[int, int], compiler: Compiler
+    step: core.ClosedJaxpr, reusable: Mapping[int, int], compiler: Compiler, in_bf16: bool = False
 ) -> Prepared:
     for equation in products(step.eqns):
-        if (dtype := equation.invars[0].aval.dtype).name in ("float16", "bfloat16", "float64"):
-            raise Declined(f"the step multiplies in {dtype}, and our kernels in float32")
-    graph = lower(step)
+        if (dtype := equation.invars[0].aval.dtype).name in ("float16", "float64"):
+            raise Declined(f"the step multiplies in {dtype}, and our kernels in float32 or bf16")
+    graph = lower(step, in_bf16)
     offers = {graph.outputs[output]: graph.inputs[source] for output, source in reusable.items()}
     parts = split_regions(graph)
     calls = {}

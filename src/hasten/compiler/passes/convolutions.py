@@ -46,7 +46,7 @@ def _convolution(
         kernel = builder.store(kernel)
     kernel = builder.reshape(kernel, (*taps, depth, op.groups, filters // op.groups))
     out, tap = _letters(len(taps))
-    result = einsum(builder, windows, kernel, f"n{out}{tap}gc,{tap}cgf->n{out}gf")
+    result = einsum(builder, windows, kernel, f"n{out}{tap}gc,{tap}cgf->n{out}gf", op.may_round)
     return builder.reshape(result, shape)
 
 
@@ -66,7 +66,7 @@ def _filter_gradient(
         left = _windows(builder, image, op.slides, shape[:-2], taps, op.groups, taps_first=True)
         right = builder.reshape(gradient, (*gradient.shape[:-1], op.groups, shape[-1] // op.groups))
         formula = f"n{tap}{out}gc,n{tap}gf->{out}cgf"
-    return builder.reshape(einsum(builder, left, right, formula), shape)
+    return builder.reshape(einsum(builder, left, right, formula, op.may_round), shape)
 
 
 def _windows(

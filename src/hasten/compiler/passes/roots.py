@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from hasten.compiler.graph import (
+    PAIR,
     Concatenate,
     Gather,
     Graph,
@@ -23,6 +24,7 @@ from hasten.compiler.graph import (
 
 # Rough vector instructions for one element. Whatever is not listed takes one.
 _COSTS = {
+    PAIR: 0,  # Like a view, it is a way for a product to read an operand.
     **{"div": 5, "rem": 20, "sqrt": 6, "rsqrt": 11, "erf_inv": 50},
     **dict.fromkeys(("exp", "expm1", "log", "log1p", "tanh", "logistic", "erf", "erfc"), 20),
     **dict.fromkeys(("sin", "cos", "pow", "threefry", "threefry_first", "threefry_second"), 80),
@@ -76,7 +78,7 @@ def _demand(graph: Graph) -> dict[Node, float]:
         for user in users[node]:
             if isinstance(user.op, Product):
                 demand[node] = math.inf
-            elif isinstance(user.op, View | Reshape):
+            elif isinstance(user.op, View | Reshape) or user.op == Map(PAIR):
                 demand[node] += demand[user] * user.size / node.size
             elif isinstance(user.op, Concatenate | Gather):
                 demand[node] += user.size / node.size

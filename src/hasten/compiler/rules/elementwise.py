@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from hasten.compiler.builder import Builder, uniform_value
-from hasten.compiler.graph import BOOL, FLOAT32, Map, Node
+from hasten.compiler.graph import BFLOAT16, BOOL, FLOAT32, Map, Node
 from hasten.compiler.rules.registry import Unsupported, rule
 
 # Primitives that keep their names in the graph.
@@ -112,7 +112,12 @@ def lower_select_n(builder: Builder, which: Node, *cases: Node) -> Node:
 
 @rule("convert_element_type")
 def lower_convert(builder: Builder, operand: Node, *, new_dtype: Any, weak_type: bool) -> Node:
-    return builder.convert(operand, np.dtype(new_dtype))
+    if new_dtype != BFLOAT16:
+        return builder.convert(operand, np.dtype(new_dtype))
+    if (known := uniform_value(operand)) is not None:
+        rounded = builder.constant(known.astype(BFLOAT16), FLOAT32)
+        return builder.broadcast(rounded, operand.shape)
+    return builder.map("round_to_bf16", builder.convert(operand, FLOAT32))
 
 
 @rule("bitcast_convert_type")

@@ -4,10 +4,15 @@ import string
 from collections.abc import Sequence
 from typing import Any
 
+from jax.lax import DotAlgorithmPreset
+
 from hasten.compiler.builder import Builder
 from hasten.compiler.einsum import einsum
 from hasten.compiler.graph import FLOAT32, INT32, Convolution, Node, Shape, Slide, View
 from hasten.compiler.rules.registry import Unsupported, rule
+
+# The `precision` of a product whose operands may be rounded.
+IN_BF16 = DotAlgorithmPreset.BF16_BF16_F32
 
 
 def _check_types(*operands: Node) -> None:
@@ -40,7 +45,8 @@ def lower_dot(
     out = [left_axes[axis] for axis in left_batch]
     out += [axis for axis in left_axes if axis not in right_axes]
     out += [axis for axis in right_axes if axis not in left_axes]
-    return einsum(builder, left, right, f"{left_axes},{''.join(right_axes)}->{''.join(out)}")
+    formula = f"{left_axes},{''.join(right_axes)}->{''.join(out)}"
+    return einsum(builder, left, right, formula, may_round=precision is IN_BF16)
 
 
 @rule("conv_general_dilated")
@@ -82,7 +88,8 @@ def lower_convolution(
         image = _rearranged(builder, image, (batch, *space, feature))
         kernel = builder.transpose(kernel, (*taps, depth, filters))
         places = (out_batch, *out_space, out_feature)
-    op = Convolution(slides, int(feature_group_count * batch_group_count), bool(of_filter))
+    groups = int(feature_group_count * batch_group_count)
+    op = Convolution(slides, groups, bool(of_filter), may_round=precision is IN_BF16)
     result = builder.add(op, (image, kernel), shape, FLOAT32)
     return builder.transpose(result, [places.index(axis) for axis in range(len(places))])
 

@@ -20,27 +20,29 @@ from hasten.compiler.graph import Graph
 from hasten.engines.cpu import native
 from hasten.engines.cpu.program import Program, compile_graph
 from hasten.engines.cpu.runtime import FFI_TARGET, MOST_THREADS, Runtime, compile_runtime
-from hasten.engines.cpu.target import Target
+from hasten.engines.cpu.target import INSTRUCTION_SETS, Target
 from hasten.engines.protocol import Declined, Prepared
 from hasten.engines.regions import prepare_regions
 from hasten.hardware.cpu import Cpu, find_cpu
 from hasten.hardware.memory import free_memory
 
-_ISA_NAMES = {"avx512": "AVX-512", "avx2": "AVX2"}
 _starting = threading.Lock()
 
 
 class CpuEngine:
-    """Raises `Declined` where the machine cannot run it."""
+    """Raises `Declined` where the machine cannot run it.
+
+    With `in_bf16` it may round the operands of any product, if the processor has the instructions.
+    """
 
     name = "cpu"
     seconds_an_equation = 0.003
     identity: str | None = None
 
-    def __init__(self, isa: str | None = None) -> None:
+    def __init__(self, isa: str | None = None, in_bf16: bool = False) -> None:
         available = native.instruction_sets()
         if not available or sys.platform == "win32":
-            raise Declined("the CPU engine needs Linux or macOS on an x86-64 processor with AVX2")
+            raise Declined("the CPU engine needs Linux or macOS on x86-64 with AVX2, or on AArch64")
         if isa and isa not in available:
             raise HastenError(
                 f"HASTEN_ISA is {isa!r}, but this processor runs {' or '.join(available)}. "
@@ -48,15 +50,17 @@ class CpuEngine:
             )
         self._cpu = _cpu()
         self.place: Any = jax.local_devices(backend="cpu")[0]
-        self.target = Target.of(self._cpu, isa or available[0])
+        isa = isa or available[0]
+        self.target = Target(isa, self._cpu.threads, self._cpu.l2_bytes, native.has_bf16(isa))
+        self.in_bf16 = in_bf16 and self.target.has_bf16
 
     @property
     def device(self) -> str:
         threads = f"{self.target.threads} thread{'s' * (self.target.threads > 1)}"
-        return f"{self._cpu.name}, {_ISA_NAMES[self.target.isa]}, {threads}"
+        return f"{self._cpu.name}, {INSTRUCTION_SETS[self.target.isa].title}, {threads}"
 
     def prepare(self, step: core.ClosedJaxpr, reusable: Mapping[int, int]) -> Prepared:
-        return prepare_regions(step, reusable, self._call)
+        return prepare_regions(step, reusable, self._call, self.in_bf16)
 
     def _call(self, graph: Graph, reusable: Mapping[int, int]) -> "_Call":
         text = f"{_version()}\n{self.target}\n{reusable}\n{graph!r}"
@@ -111,9 +115,9 @@ def _cpu() -> Cpu:
 
 @functools.cache
 def _runtime() -> Runtime:
-    return Runtime(
-        Cache.of_user().get_or_make(f"{_version()} runtime", compile_runtime), _cpu().threads
-    )
+    isa = native.instruction_sets()[-1]
+    code = Cache.of_user().get_or_make(f"{_version()} runtime {isa}", lambda: compile_runtime(isa))
+    return Runtime(code, _cpu().threads)
 
 
 @functools.cache

@@ -1,36 +1,57 @@
 """LLVM: from text to machine code, and from machine code to addresses in this process."""
 
+import functools
 from collections.abc import Iterable
 from typing import Any
 
 import llvmlite.binding as llvm
 
-# The x86-64 level that each instruction set is compiled for, and the features that it asks.
-_LEVELS = {"avx512": "x86-64-v4", "avx2": "x86-64-v3"}
-_FEATURES = {
-    "avx512": ("avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl"),
-    "avx2": ("avx2", "fma", "bmi", "bmi2", "lzcnt", "movbe"),
-}
+from hasten.engines.cpu.target import INSTRUCTION_SETS
+
 VERSION = llvm.llvm_version_info
 
 
 def instruction_sets() -> list[str]:
     """Those that this processor runs, best first."""
-    if not llvm.get_process_triple().startswith("x86_64"):
-        return []
-    features = llvm.get_host_cpu_features()
-    return [isa for isa, needed in _FEATURES.items() if all(features.get(name) for name in needed)]
+    return [
+        name
+        for name, isa in INSTRUCTION_SETS.items()
+        if isa.architecture == _architecture() and _features().issuperset(isa.features)
+    ]
 
 
-def _machine(isa: str) -> Any:
-    llvm.initialize_native_target()
-    llvm.initialize_native_asmprinter()
-    target = llvm.Target.from_triple(llvm.get_process_triple())
-    return target.create_target_machine(_LEVELS[isa], opt=2, reloc="pic", codemodel="small")
+def has_bf16(isa: str | None = None) -> bool:
+    """Whether this processor multiplies in bf16 under `isa`, or under its best."""
+    isa = isa or next(iter(instruction_sets()), None)
+    return isa in instruction_sets() and INSTRUCTION_SETS[isa].bf16_feature in _features()
 
 
-def compile_text(text: str, isa: str) -> bytes:
-    machine = _machine(isa)
+def _architecture() -> str:
+    return str(llvm.get_process_triple()).partition("-")[0].replace("arm64", "aarch64")
+
+
+@functools.cache
+def _features() -> frozenset[str]:
+    try:
+        return frozenset(name for name, has in llvm.get_host_cpu_features().items() if has)
+    except RuntimeError:  # LLVM cannot list them on every system.
+        return frozenset()
+
+
+def _machine(name: str, with_bf16: bool = False) -> Any:
+    """Code for another architecture than this one is for an emulator of Linux."""
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    isa = INSTRUCTION_SETS[name]
+    is_ours = isa.architecture == _architecture()
+    triple = llvm.get_process_triple() if is_ours else f"{isa.architecture}-unknown-linux-gnu"
+    return llvm.Target.from_triple(triple).create_target_machine(
+        isa.processor, f"+{isa.bf16_feature}" * with_bf16, opt=2, reloc="pic", codemodel="small"
+    )
+
+
+def compile_text(text: str, isa: str, with_bf16: bool = False) -> bytes:
+    machine = _machine(isa, with_bf16)
     with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
         module.triple, module.data_layout = machine.triple, str(machine.target_data)
         module.verify()
@@ -48,7 +69,9 @@ class Library:
 
     def __init__(self, code: bytes, names: Iterable[str]) -> None:
         # JITLink keeps code and constants close, as the small code model needs. MCJIT may not.
-        self._linker = llvm.create_lljit_compiler(_machine("avx2"), use_jit_link=True)
+        self._linker = llvm.create_lljit_compiler(
+            _machine(instruction_sets()[-1]), use_jit_link=True
+        )
         builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
         for name in names:
             builder.export_symbol(name)

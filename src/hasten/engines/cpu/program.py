@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from hasten.compiler.graph import Graph
 from hasten.engines.cpu import native
-from hasten.engines.cpu.emit.kernel import SIGNATURE, Launch
+from hasten.engines.cpu.emit.kernel import Launch
 from hasten.engines.cpu.kernels import Kernels
 from hasten.engines.cpu.target import Target
 from hasten.engines.emit.writer import round_up
-from hasten.engines.plan import Address, Plan
+from hasten.engines.plan import Address, Call, Plan
 
 _PAGE = 4096
 
@@ -43,28 +43,30 @@ class Program:
 
 def compile_graph(graph: Graph, target: Target, reusable: Mapping[int, int]) -> Program:
     plan = Plan(graph, Kernels(target), reusable)
-    buffers = [Address(1 + number) for number in range(len(graph.inputs) + len(graph.outputs))]
-    numbers: dict[str, int] = {}
-    kernels: list[Launch] = []
-    calls = []
-    for launch, addresses in plan.calls(Address(0), buffers):
-        if launch.body not in numbers:  # Layers of one shape share their code.
-            numbers[launch.body] = len(kernels)
-            kernels.append(launch)
-        places = (number for each in addresses for number in (each.base, each.offset))
-        calls.append([numbers[launch.body], launch.tasks, *places])
+    return assemble(calls_of(plan), plan.arena_bytes, plan.in_place, target)
 
-    names = [f"{launch.name}_{number}" for number, launch in enumerate(kernels)]
-    declarations = dict.fromkeys(line for launch in kernels for line in launch.declarations)
-    definitions = [
-        f"define void @{name}{SIGNATURE} nounwind {{\n{launch.body}\n}}"
-        for name, launch in zip(names, kernels, strict=True)
-    ]
+
+def calls_of(plan: Plan[Launch]) -> list[Call[Launch]]:
+    count = len(plan.graph.inputs) + len(plan.graph.outputs)
+    return list(plan.calls(Address(0), [Address(1 + number) for number in range(count)]))
+
+
+def assemble(
+    calls: Sequence[Call[Launch]], arena_bytes: int, in_place: Mapping[int, int], target: Target
+) -> Program:
+    kernels = {
+        launch.symbol: launch for launch, _ in calls
+    }  # Layers of one shape share their code.
+    numbers = {symbol: number for number, symbol in enumerate(kernels)}
+    text = dict.fromkeys(part for launch in kernels.values() for part in launch.text)
     return Program(
-        kernels=names,
-        calls=calls,
-        in_place=list(plan.in_place.items()),
-        arena_bytes=round_up(plan.arena_bytes, _PAGE),
-        scratch_bytes=round_up(max(launch.scratch_bytes for launch in kernels), _PAGE),
-        code=native.compile_text("\n".join([*declarations, *definitions]), target.isa),
+        kernels=list(kernels),
+        calls=[
+            [numbers[launch.symbol], launch.tasks, *(n for a in at for n in (a.base, a.offset))]
+            for launch, at in calls
+        ],
+        in_place=list(in_place.items()),
+        arena_bytes=round_up(arena_bytes, _PAGE),
+        scratch_bytes=round_up(max(launch.scratch_bytes for launch in kernels.values()), _PAGE),
+        code=native.compile_text("\n".join(text), target.isa, target.has_bf16),
     )

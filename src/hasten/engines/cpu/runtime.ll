@@ -38,9 +38,6 @@ declare i32 @pthread_cond_wait(ptr, ptr)
 declare i32 @pthread_cond_broadcast(ptr)
 declare i32 @sched_yield()
 declare void @llvm.memset.p0.i64(ptr, i8, i64, i1)
-declare void @llvm.x86.sse.stmxcsr(ptr)
-declare void @llvm.x86.sse.ldmxcsr(ptr)
-declare void @llvm.x86.sse2.pause()
 
 ; Call once before anything else, and again in the child after a fork.
 define void @hasten_start(i64 %threads) {
@@ -139,8 +136,7 @@ done:
 ; The first of `bases` is filled in here, with the arena.
 define void @hasten_run(ptr %program, ptr %bases) {
 entry:
-  %mode = alloca i32
-  call void @llvm.x86.sse.stmxcsr(ptr %mode)
+  %mode = call i64 @float_mode()
   call void @flush_denormals()
   call i32 @pthread_mutex_lock(ptr @running)
   %arena = load ptr, ptr @arena
@@ -162,15 +158,14 @@ each:
   br i1 %more, label %each, label %done
 done:
   call i32 @pthread_mutex_unlock(ptr @running)
-  call void @llvm.x86.sse.ldmxcsr(ptr %mode)
+  call void @set_float_mode(i64 %mode)
   ret void
 }
 
 ; As XLA does. Arithmetic on denormal numbers is up to a hundred times slower.
 define internal void @flush_denormals() {
-  %mode = alloca i32
-  store i32 u0x9FC0, ptr %mode
-  call void @llvm.x86.sse.ldmxcsr(ptr %mode)
+  %mode = load i64, ptr @without_denormals
+  call void @set_float_mode(i64 %mode)
   ret void
 }
 
@@ -227,7 +222,7 @@ done:
 define internal i64 @linger(i64 %turn) {
 entry:
   %next = add i64 %turn, 1
-  call void @llvm.x86.sse2.pause()
+  call void @relax()
   %phase = and i64 %turn, 63
   %gives_way = icmp eq i64 %phase, 0
   br i1 %gives_way, label %yield, label %done

@@ -5,6 +5,7 @@ import ctypes
 import mmap
 import os
 import threading
+from collections.abc import Sequence
 from pathlib import Path
 
 import jax
@@ -12,6 +13,7 @@ import numpy as np
 
 from hasten.engines.cpu import native
 from hasten.engines.cpu.program import Program
+from hasten.engines.cpu.target import INSTRUCTION_SETS
 
 FFI_TARGET = "hasten_cpu"
 MOST_THREADS = 1024  # The number of queues in runtime.ll.
@@ -19,14 +21,23 @@ _ENTRY_POINTS = ("hasten_start", "hasten_set_arena", "hasten_call", "hasten_run"
 _HUGE_PAGE = 2 * 2**20
 
 
-def compile_runtime() -> bytes:
-    return native.compile_text(Path(__file__).with_name("runtime.ll").read_text(), "avx2")
+def compile_runtime(isa: str) -> bytes:
+    names = ("runtime.ll", f"runtime_{INSTRUCTION_SETS[isa].architecture}.ll")
+    return native.compile_text("".join(Path(__file__).with_name(n).read_text() for n in names), isa)
+
+
+def table_of(program: Program, kernels: Sequence[int]) -> list[int]:
+    """What runtime.ll runs, given the address of each kernel."""
+    entries = [len(program.calls), program.arena_bytes, program.scratch_bytes]
+    for kernel, tasks, *places in program.calls:
+        entries += [kernels[kernel], tasks, len(places) // 2, *places]
+    return entries
 
 
 class Runtime:
     def __init__(self, code: bytes, threads: int) -> None:
         self._threads = threads
-        self._library = library = native.Library(code, _ENTRY_POINTS)
+        self.library = library = native.Library(code, _ENTRY_POINTS)
         self._start_threads = ctypes.CFUNCTYPE(None, ctypes.c_int64)(
             library.address("hasten_start")
         )
@@ -57,10 +68,7 @@ class Runtime:
         """Make the program ready to run, and return the address of its table."""
         library = native.Library(program.code, program.kernels)
         kernels = [library.address(name) for name in program.kernels]
-        entries = [len(program.calls), program.arena_bytes, program.scratch_bytes]
-        for kernel, tasks, *places in program.calls:
-            entries += [kernels[kernel], tasks, len(places) // 2, *places]
-        table = np.array(entries, np.int64)
+        table = np.array(table_of(program, kernels), np.int64)
         with self._lock:
             self._reserve(self.memory_for(program))
             self._loaded += [library, table]

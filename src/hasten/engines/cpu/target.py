@@ -2,23 +2,44 @@
 
 from dataclasses import dataclass
 
-from hasten.hardware.cpu import Cpu
+
+@dataclass(frozen=True)
+class InstructionSet:
+    """`lanes` counts the floats in a vector register. The other names are LLVM's."""
+
+    title: str
+    lanes: int
+    registers: int
+    architecture: str
+    processor: str
+    features: tuple[str, ...]
+    bf16_feature: str | None
+
+
+_AVX2 = ("avx2", "fma", "bmi", "bmi2", "lzcnt", "movbe")
+_AVX512 = ("avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl")
+# Best first.
+INSTRUCTION_SETS = {
+    "avx512": InstructionSet("AVX-512", 16, 32, "x86_64", "x86-64-v4", _AVX512, "avx512bf16"),
+    "avx2": InstructionSet("AVX2", 8, 16, "x86_64", "x86-64-v3", _AVX2, None),
+    "neon": InstructionSet("NEON", 4, 32, "aarch64", "generic", (), "bf16"),
+}
 
 
 @dataclass(frozen=True)
 class Target:
-    """`lanes` counts the floats in a vector register."""
-
     isa: str
-    lanes: int
-    registers: int
     threads: int
     l2_bytes: int
+    has_bf16: bool = False
 
-    @staticmethod
-    def of(cpu: Cpu, isa: str) -> "Target":
-        lanes, registers = {"avx512": (16, 32), "avx2": (8, 16)}[isa]
-        return Target(isa, lanes, registers, cpu.threads, cpu.l2_bytes)
+    @property
+    def lanes(self) -> int:
+        return INSTRUCTION_SETS[self.isa].lanes
+
+    @property
+    def registers(self) -> int:
+        return INSTRUCTION_SETS[self.isa].registers
 
     def tasks_for(self, instructions: float) -> int:
         """Enough tasks to even out the threads, but none so short that handing it over shows."""

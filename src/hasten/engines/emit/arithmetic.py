@@ -27,6 +27,13 @@ def _float_sign(x: Value) -> Value:
     return f.select(f.compare("one", x, 0), f.intrinsic("copysign", 1, x), x)
 
 
+def _round_to_bf16(x: Value) -> Value:
+    f = x.function
+    bits = f.cast("bitcast", x, "i32")
+    nearest = (bits + ((bits >> 16) & 1) + 0x7FFF) & -0x10000  # Ties go to the even number.
+    return f.select(f.compare("uno", x, x), x, f.cast("bitcast", nearest, "float"))
+
+
 _FLOAT: dict[str, Callable[..., Value]] = {
     "div": Value.__truediv__,
     "rem": lambda a, b: a.function.binary("frem", a, b),
@@ -35,6 +42,7 @@ _FLOAT: dict[str, Callable[..., Value]] = {
     "sign": _float_sign,
     "abs": _intrinsic("fabs"),
     "round_to_even": _intrinsic("roundeven"),
+    "round_to_bf16": _round_to_bf16,
     "rsqrt": lambda x: 1 / x.function.intrinsic("sqrt", x),
     **{name: _intrinsic(name) for name in ("floor", "ceil", "round", "sqrt", "sin", "cos", "pow")},
     **{

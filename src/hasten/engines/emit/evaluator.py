@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from hasten.compiler.graph import (
+    PAIR,
     Concatenate,
     Constant,
     Gather,
@@ -71,6 +72,8 @@ class Evaluator:
         match node.op:
             case Map(name):
                 operands = [self.at(operand, index) for operand in node.inputs]
+                if name == PAIR:
+                    return kernel.paired(*operands)
                 return apply(name, operands, node.inputs[-1].dtype, node.dtype)
             case Reshape() | Store():
                 return self.at(node.inputs[0], index)

@@ -31,6 +31,10 @@ class Writer(Function):
     @abc.abstractmethod
     def write(self, node: Node, index: Index, value: Value, mask: Value | None) -> None: ...
 
+    def paired(self, first: Value, second: Value) -> Value:
+        """See `PAIR`. Only an engine that puts it in its graphs has to write it."""
+        raise NotImplementedError
+
     def number(self, index: Index) -> Value:
         """The value of an index: a scalar, or a vector of i32 if it varies between lanes."""
         uniform = self.integer(sum(self._uniform_parts(index)) + index.constant)

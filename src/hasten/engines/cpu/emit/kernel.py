@@ -1,9 +1,11 @@
 """A function that does one task of a launch, and its reads and writes of memory."""
 
+import hashlib
 from collections.abc import Collection
 from dataclasses import dataclass
 
 from hasten.compiler.graph import Node
+from hasten.engines.cpu.emit import bf16
 from hasten.engines.cpu.emit.llvm import Llvm, mangled, type_name
 from hasten.engines.cpu.target import Target
 from hasten.engines.emit.function import Integer, Value
@@ -11,17 +13,20 @@ from hasten.engines.emit.index import Index, Run, Term
 from hasten.engines.emit.writer import element_of, round_up
 
 # `arguments` holds two numbers for each buffer: which of `bases` it lies in, and how far in.
-SIGNATURE = "(ptr %bases, ptr %arguments, i64 %task, ptr %scratch)"
+_SIGNATURE = "(ptr %bases, ptr %arguments, i64 %task, ptr %scratch)"
 LINE = 16  # Floats in a cache line.
 
 
 @dataclass(frozen=True)
 class Launch:
-    """A kernel to call once for each of `tasks`, in any order, on any threads."""
+    """A kernel to call once for each of `tasks`, in any order, on any threads.
+
+    `text` defines `symbol` and all that it uses. Parts that launches share are equal strings.
+    """
 
     name: str
-    body: str
-    declarations: tuple[str, ...]
+    symbol: str
+    text: tuple[str, ...]
     tasks: int
     buffers: tuple[Node, ...]
     scratch_bytes: int
@@ -44,8 +49,10 @@ class Kernel(Llvm):
         return Value(self, element, 0, f"%{name}", 0)
 
     def launch(self, name: str, tasks: int) -> Launch:
-        declarations, buffers = tuple(self.declarations), tuple(self._buffers)
-        return Launch(name, self.body(), declarations, tasks, buffers, 4 * self._scratch)
+        body = self.body()
+        symbol = f"{name}_{hashlib.sha256(body.encode()).hexdigest()[:16]}"
+        text = (*self.declarations, f"define void @{symbol}{_SIGNATURE} nounwind {{\n{body}\n}}")
+        return Launch(name, symbol, text, tasks, tuple(self._buffers), 4 * self._scratch)
 
     def buffer(self, node: Node) -> Value:
         if node not in self._buffers:
@@ -127,6 +134,9 @@ class Kernel(Llvm):
         else:
             name = f"masked.store.{mangled(value.element, value.lanes)}.p0"
             self.statement(self.call(name, "void", value, address, mask))
+
+    def paired(self, first: Value, second: Value) -> Value:
+        return bf16.paired(self, self.target.isa, first, second)
 
     def prefetch(self, address: Value) -> None:
         """Ask for a line in the second-level cache. Any address is safe."""

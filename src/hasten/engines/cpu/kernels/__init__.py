@@ -11,6 +11,7 @@ from hasten.compiler.passes.transposes import fold_transposes
 from hasten.engines.cpu.emit.kernel import Kernel, Launch
 from hasten.engines.cpu.kernels.contraction.kernel import contraction
 from hasten.engines.cpu.kernels.contraction.long_sums import split_long_sums
+from hasten.engines.cpu.kernels.contraction.pairs import pair_terms
 from hasten.engines.cpu.kernels.elementwise import elementwise
 from hasten.engines.cpu.kernels.reduction import reduction
 from hasten.engines.cpu.kernels.scatter import scatter
@@ -24,7 +25,8 @@ class Kernels:
 
     def prepared(self, graph: Graph) -> Graph:
         graph = expand_convolutions(graph, functools.partial(ops.winograd, self.target))
-        return split_long_reductions(split_long_sums(fold_transposes(graph), self.target))
+        graph = pair_terms(fold_transposes(graph), self.target)
+        return split_long_reductions(split_long_sums(graph, self.target))
 
     def launches_for(self, group: Group) -> list[Launch]:
         first = group.members[0]

@@ -1,9 +1,11 @@
 """The micro-kernel: a tile of a matrix product, held in registers."""
 
+import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from hasten.compiler.passes.fusion import Group
+from hasten.engines.cpu.emit import bf16
 from hasten.engines.cpu.emit.kernel import Kernel
 from hasten.engines.cpu.emit.llvm import Cell
 from hasten.engines.cpu.target import Target
@@ -44,10 +46,12 @@ class Tile:
 
 
 class Sums:
-    """The running sums of one tile, from zero."""
+    """The running sums of one tile, from zero. If `is_paired`, each term is two, in bf16."""
 
-    def __init__(self, kernel: Kernel, tile: Tile) -> None:
+    def __init__(self, kernel: Kernel, tile: Tile, is_paired: bool) -> None:
         self.kernel, self.tile = kernel, tile
+        in_bf16 = functools.partial(bf16.add_products, kernel, kernel.target.isa)
+        self._add_product = in_bf16 if is_paired else kernel.fma
         zero = kernel.constant(0, "float", tile.lanes)
         self.cells = [[kernel.cell(zero) for _ in range(tile.vectors)] for _ in range(tile.rows)]
 
@@ -60,7 +64,7 @@ class Sums:
         for address, cells in zip(left, self.cells, strict=True):
             factor = kernel.load(address, 0)
             for vector, cell in zip(row, cells, strict=True):
-                cell.set(kernel.fma(factor, vector, cell.get()))
+                cell.set(self._add_product(factor, vector, cell.get()))
 
     def store(self, base: Value, stride: int, adds: Value | None = None) -> None:
         """Write rows `stride` floats apart. Where `adds` holds, add to what is there."""

@@ -7,6 +7,7 @@ from hasten.engines.cpu.emit.kernel import Kernel, Launch
 from hasten.engines.cpu.emit.spans import Block, Place, split_task
 from hasten.engines.cpu.kernels.contraction.layout import Feed, Layout, lay_out
 from hasten.engines.cpu.kernels.contraction.operands import Left, Right
+from hasten.engines.cpu.kernels.contraction.pairs import is_paired
 from hasten.engines.cpu.kernels.lookahead import fetch_run
 from hasten.engines.cpu.kernels.tile import Sums, finish
 from hasten.engines.emit.index import Index, variable
@@ -51,7 +52,7 @@ def contraction(kernel: Kernel, group: Group) -> Launch:
                         for row in strip.each():
                             corner = in_result(row.index, columns.at(first_column))
                             fetch_run(kernel, group.streams, corner, tile.width)
-                totals = Sums(kernel, tile)
+                totals = Sums(kernel, tile, is_paired(matrices.result))
                 for term in _each_term(layout, terms):
                     totals.add(left.addresses(first_row, term), right.address(first_column, term))
                 adds = kernel.compare("ne", done, 0) if rounds > 1 else None

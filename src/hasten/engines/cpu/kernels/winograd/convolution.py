@@ -1,5 +1,7 @@
 """The kernels of a convolution: of the forward pass, or of the input's gradient."""
 
+import functools
+
 from hasten.compiler.graph import Node, behind_reshapes
 from hasten.compiler.passes.fusion import Group
 from hasten.engines.cpu.emit.kernel import Kernel, Launch
@@ -7,10 +9,10 @@ from hasten.engines.cpu.emit.spans import Place, Span, even_share, split_task
 from hasten.engines.cpu.kernels.lookahead import Lookahead
 from hasten.engines.cpu.kernels.tile import Sums, finish
 from hasten.engines.cpu.kernels.winograd.ops import Tiling, WinogradConvolution, WinogradFilter
-from hasten.engines.cpu.kernels.winograd.patches import Patches, Planes, corner
+from hasten.engines.cpu.kernels.winograd.patches import Patches, Planes, corner, store_term
 from hasten.engines.cpu.kernels.winograd.transforms import from_points, to_points
 from hasten.engines.emit.evaluator import Evaluator
-from hasten.engines.emit.index import ravel
+from hasten.engines.emit.index import Index, ravel
 
 # The tiles in a block: where the filters fit in the second-level cache, and where they do not.
 _MOST_TILES = 24
@@ -21,29 +23,27 @@ _SHARE_OF_CACHE = 0.6
 def transform_filters(kernel: Kernel, node: Node) -> Launch:
     assert isinstance(node.op, WinogradFilter)
     tiling = node.op.tiling
-    panels, points, channels, width = node.shape
-    share = even_share(channels, channels * panels // kernel.target.tasks_for(node.size))
-    grid = (panels, -(-channels // share))
+    panels, points, terms, width = node.shape
+    share = even_share(terms, terms * panels // kernel.target.tasks_for(node.size))
+    grid = (panels, -(-terms // share))
     panel, piece = split_task(kernel, *grid)
     filters = Span.whole(kernel, tiling.filters).part(panel * width, width)
-    shape = (*tiling.taps, channels, tiling.filters)
-    for channel in Span.whole(kernel, channels).part(piece * share, share).each():
-        for place in filters.vectors():
-            evaluator = Evaluator(kernel, place.mask)
-            first = channel.index * tiling.filters + place.index
-            taps = [
-                [
-                    evaluator.vector(
-                        node.inputs[0], first + (i * shape[1] + j) * channels * shape[3]
-                    )
-                    for j in range(shape[1])
+    shape = (*tiling.taps, tiling.channels, tiling.filters)
+    for term in Span.whole(kernel, terms).part(piece * share, share).each():
+        row = panel * points * terms + piece * share + term.local
+        for half in range(tiling.packing):
+            for place in filters.vectors():
+                read = functools.partial(Evaluator(kernel, place.mask).vector, node.inputs[0])
+                rest = (term.index + half * terms, place.index)
+                taps = [
+                    [read(ravel([Index(i), Index(j), *rest], shape)) for j in range(shape[1])]
+                    for i in range(shape[0])
                 ]
-                for i in range(shape[0])
-            ]
-            row = panel * points * channels + piece * share + channel.local
-            start = kernel.offsets(kernel.buffer(node), row * width, place.local)
-            for point, value in enumerate(to_points([t.filter for t in tiling.transforms], taps)):
-                kernel.store(kernel.offset(start, point * channels * width), value)
+                start = kernel.offsets(kernel.buffer(node), row * width, place.local)
+                values = to_points([each.filter for each in tiling.transforms], taps)
+                for point, value in enumerate(values):
+                    address = kernel.offset(start, point * terms * width)
+                    store_term(kernel, address, value, is_second=half > 0)
     return kernel.launch("winograd_filter", grid[0] * grid[1])
 
 
@@ -61,23 +61,27 @@ def convolve(kernel: Kernel, group: Group) -> Launch:
     tiles = Span.whole(kernel, tiling.tiles).part(block_number * block, block)
     filters = Span.whole(kernel, tiling.filters).part(share_number * share, share)
 
-    patches = Planes.allocate(kernel, tiling.points, block, tiling.channels)
+    terms = weights.shape[2]
+    patches = Planes.allocate(kernel, tiling.points, block, terms)
     products = Planes.allocate(kernel, tiling.points, block, tile.width)
-    channels = Span.whole(kernel, tiling.channels)
     matrices = [each.image for each in tiling.transforms]
-    Patches(tiling, image, tiling.before, matrices, channels).transform(tiles, patches)
+    for half in range(tiling.packing):
+        channels = Span(kernel, terms, half * terms, terms, terms)
+        Patches(tiling, image, tiling.before, matrices, channels).transform(
+            tiles, patches, half > 0
+        )
     strips, panels = -(-block // tile.rows), -(-filters.most // tile.width)
     ahead = Lookahead(kernel, tiling.tiles, block, panels * tiling.points * strips)
     for first_filter, panel in filters.parts(tile.width):
         for point in kernel.loop(tiling.points):
-            start = (panel.start * tiling.points + point * tile.width) * tiling.channels
+            start = (panel.start * tiling.points + point * tile.width) * terms
             for first in kernel.loop(tiles.count, tile.rows):
                 step = (first_filter // tile.width * tiling.points + point) * strips
                 step += first // tile.rows
                 ahead.fetch([behind_reshapes(image)], tiles.start + block + tiling.reach, step)
                 ahead.fetch(group.streams, tiles.start + tiling.grid[2], step)
-                sums = Sums(kernel, tile)
-                for channel in kernel.loop(tiling.channels):
+                sums = Sums(kernel, tile, is_paired=tiling.packing > 1)
+                for channel in kernel.loop(terms):
                     left = patches.at(point, first, channel)
                     rows = [
                         kernel.offset(left, row * patches.row_stride) for row in range(tile.rows)
@@ -93,7 +97,7 @@ def convolve(kernel: Kernel, group: Group) -> Launch:
 
 def _tiles_in_block(kernel: Kernel, tiling: Tiling, weights: Node, rows: int) -> int:
     """As many as stay in the cache beside the filters, or enough to be worth fetching them."""
-    each = 4 * tiling.points * (tiling.channels + weights.shape[-1])
+    each = 4 * tiling.points * sum(weights.shape[2:])
     room = kernel.target.l2_bytes * _SHARE_OF_CACHE - weights.nbytes
     most = min(max(room // each, 2 * rows), _MOST_TILES) if room > 0 else _TILES_FOR_LARGE_FILTERS
     return even_share(tiling.tiles, int(most), rows)

@@ -1,5 +1,7 @@
 """The kernel of a filter's gradient. A task sums a part of the tiles, for a block of the filter."""
 
+from dataclasses import replace
+
 from hasten.compiler.graph import Node, behind_reshapes
 from hasten.engines.cpu.emit.kernel import Kernel, Launch
 from hasten.engines.cpu.emit.spans import Span, split_task
@@ -21,9 +23,9 @@ def filter_gradient(kernel: Kernel, node: Node) -> Launch:
     part, row_number, column_number = split_task(kernel, *grid)
     channels = Span.whole(kernel, tiling.channels).part(row_number * height, height)
     filters = Span.whole(kernel, tiling.filters).part(column_number * width, width)
-    first_tile = part * tiling.tiles // parts
-    count = (part + 1) * tiling.tiles // parts - first_tile
-    own = Span(kernel, tiling.tiles, first_tile, count, tiling.tiles)
+    terms = tiling.tiles // tiling.packing
+    first_tile = part * terms // parts
+    own = Span(kernel, tiling.tiles, first_tile, (part + 1) * terms // parts - first_tile, terms)
 
     tile = Tile.covering(kernel.target, channels.most, filters.most)
     height, width = round_up(channels.most, tile.rows), round_up(filters.most, tile.width)
@@ -37,15 +39,18 @@ def filter_gradient(kernel: Kernel, node: Node) -> Launch:
     strips, panels = height // tile.rows, width // tile.width
     ahead = Lookahead(kernel, tiling.tiles, block, tiling.points * panels * strips)
     for done, tiles in own.parts(block):
-        pixels.transform(tiles, left)
-        gradients.transform(tiles, right)
+        halves = [replace(tiles, start=tiles.start + n * terms) for n in range(tiling.packing)]
+        for half in halves:
+            pixels.transform(half, left, is_second=half is not halves[0])
+            gradients.transform(half, right, is_second=half is not halves[0])
         for point in kernel.loop(tiling.points):
             for column in kernel.loop(filters.count, tile.width):
                 for row in kernel.loop(channels.count, tile.rows):
                     step = (point * panels + column // tile.width) * strips + row // tile.rows
-                    following = tiles.start + block + tiling.reach
-                    ahead.fetch(map(behind_reshapes, node.inputs), following, step)
-                    sums = Sums(kernel, tile)
+                    for half in halves:
+                        following = half.start + block + tiling.reach
+                        ahead.fetch(map(behind_reshapes, node.inputs), following, step)
+                    sums = Sums(kernel, tile, is_paired=tiling.packing > 1)
                     for term in kernel.loop(tiles.count):
                         start = left.at(point, term, row)
                         sums.add(
@@ -58,17 +63,17 @@ def filter_gradient(kernel: Kernel, node: Node) -> Launch:
                         kernel.compare("ne", done, 0),
                     )
 
+    _finish(node, totals, variable(part, parts), channels, filters)
+    return kernel.launch("winograd_gradient", grid[0] * grid[1] * grid[2])
+
+
+def _finish(node: Node, totals: Planes, part: Index, channels: Span, filters: Span) -> None:
+    assert isinstance(node.op, WinogradGradient)
+    kernel, tiling = totals.kernel, node.op.tiling
     for channel in channels.each():
         for place in filters.vectors():
             values = totals.gather(tiling.points, channel.local, place.local)
             for i, taps in enumerate(from_points([t.filter for t in tiling.transforms], values)):
                 for j, value in enumerate(taps):
-                    position = [
-                        variable(part, parts),
-                        Index(i),
-                        Index(j),
-                        channel.index,
-                        place.index,
-                    ]
+                    position = [part, Index(i), Index(j), channel.index, place.index]
                     kernel.write(node, ravel(position, node.shape), value, place.mask)
-    return kernel.launch("winograd_gradient", grid[0] * grid[1] * grid[2])

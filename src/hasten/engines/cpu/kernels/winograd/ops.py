@@ -17,6 +17,7 @@ from hasten.compiler.graph import (
     behind_reshapes,
 )
 from hasten.engines.cpu.emit.spans import even_share
+from hasten.engines.cpu.kernels.contraction.pairs import paired_cost
 from hasten.engines.cpu.kernels.tile import Tile
 from hasten.engines.cpu.kernels.winograd.transforms import POINTS, Transforms, transforms
 from hasten.engines.cpu.target import Target
@@ -24,6 +25,7 @@ from hasten.engines.emit.writer import round_up
 
 # What moving one float through a transform costs, in multiplications.
 _TRANSFORM_COST = 10
+_PAIRING_COST = 3
 # Filters are too large for the caches that the other transforms work in.
 _FILTER_COST = 50
 # The channels and the filters whose gradient one task sums.
@@ -32,7 +34,11 @@ _GRADIENT_BLOCK = 96
 
 @dataclass(frozen=True)
 class Tiling:
-    """A stride-one convolution in two dimensions, cut into tiles. `size` is its result's."""
+    """A stride-one convolution in two dimensions, cut into tiles. `size` is its result's.
+
+    With a `packing` of 2 its products are in bf16. Each term is then a pair: of two channels, or
+    for a filter's gradient of two tiles, one from each half.
+    """
 
     batch: int
     size: Shape
@@ -41,6 +47,7 @@ class Tiling:
     patch: Shape
     channels: int
     filters: int
+    packing: int
 
     @property
     def tile(self) -> Shape:
@@ -67,15 +74,19 @@ class Tiling:
     def transforms(self) -> list[Transforms]:
         return list(map(transforms, self.patch, self.taps))
 
-    def cost(self, lanes: int) -> float:
-        channels, filters = round_up(self.channels, lanes), round_up(self.filters, lanes)
-        each = self.channels * filters + _TRANSFORM_COST * (channels + filters)
+    def cost(self, lanes: int, of_filter: bool) -> float:
+        if (self.tiles if of_filter else self.channels) % self.packing:
+            return math.inf
+        channels = round_up(self.channels, lanes * (1 if of_filter else self.packing))
+        filters = round_up(self.filters, lanes)
+        each = self.channels * filters / self.packing + _TRANSFORM_COST * (channels + filters)
+        each += _PAIRING_COST * (self.packing - 1) * (channels + filters * of_filter)
         return self.points * (self.tiles * each + _FILTER_COST * self.channels * filters)
 
 
 @dataclass(frozen=True)
 class WinogradFilter(Product):
-    """Transforms filters to `[panels, points, channels, filters of a panel]`."""
+    """Transforms filters to `[panels, points, terms, filters of a panel]`."""
 
     tiling: Tiling
 
@@ -112,16 +123,24 @@ def winograd(
     if op.groups > 1 or len(op.slides) not in (1, 2) or not is_plain:
         return None
     result, weights = (other.shape, shape) if op.of_filter else (shape, other.shape)
+    packings = (1, 2) if op.may_round and target.has_bf16 else (1,)
     flat = (1,) * (2 - len(op.slides))
     before = (0,) * len(flat) + tuple(slide.before for slide in op.slides)
     size, taps = flat + result[1:-1], flat + weights[:-2]
     patches = [[n for n in POINTS if n > count] if count > 1 else [1] for count in taps]
     tilings = [
-        Tiling(result[0], size, taps, before, p, *weights[-2:]) for p in itertools.product(*patches)
+        Tiling(result[0], size, taps, before, patch, weights[-2], weights[-1], packing)
+        for patch in itertools.product(*patches)
+        for packing in packings
+        if packing == 1 or 5 not in patch  # Its points lose more to rounding than those of six.
     ]
-    tiling = min(tilings, key=lambda tiling: tiling.cost(target.lanes), default=None)
-    direct = math.prod(result[:-1]) * math.prod(weights[:-1]) * round_up(weights[-1], target.lanes)
-    if tiling is None or tiling.cost(target.lanes) > 0.8 * direct:
+    tiling = min(tilings, key=lambda each: each.cost(target.lanes, op.of_filter), default=None)
+    pixels, window = math.prod(result[:-1]), math.prod(weights[:-1])
+    direct: float = pixels * window * round_up(weights[-1], target.lanes)
+    if 2 in packings:
+        rows, terms = (window, pixels) if op.of_filter else (pixels, window)
+        direct *= paired_cost(rows, weights[-1], terms)
+    if tiling is None or tiling.cost(target.lanes, op.of_filter) > 0.8 * direct:
         return None
 
     image = _in_memory(builder, image, flat)
@@ -130,7 +149,8 @@ def winograd(
             _gradient(target, builder, tiling, image, _in_memory(builder, other, flat)), shape
         )
     tile = Tile.covering(target, tiling.tiles, tiling.filters)
-    panels = (-(-tiling.filters // tile.width), tiling.points, tiling.channels, tile.width)
+    terms = tiling.channels // tiling.packing
+    panels = (-(-tiling.filters // tile.width), tiling.points, terms, tile.width)
     filters = builder.add(WinogradFilter(tiling), (other,), panels, FLOAT32)
     return builder.add(WinogradConvolution(tiling, tile), (image, filters), shape, FLOAT32)
 
@@ -151,6 +171,11 @@ def _gradient(
     blocks = -(-tiling.channels // channels) * -(-tiling.filters // filters)
     wanted = 2 * target.threads if target.threads > 1 else 1
     parts = wanted // math.gcd(wanted, blocks) if blocks < 4 * wanted else 1
-    shape = (max(1, min(parts, tiling.tiles // 64)), *tiling.taps, tiling.channels, tiling.filters)
+    shape = (
+        max(1, min(parts, tiling.tiles // tiling.packing // 64)),
+        *tiling.taps,
+        tiling.channels,
+        tiling.filters,
+    )
     op = WinogradGradient(tiling, (channels, filters))
     return builder.reduce("add", builder.add(op, (image, gradient), shape, FLOAT32), [0])

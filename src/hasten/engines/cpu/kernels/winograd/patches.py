@@ -38,6 +38,13 @@ class Planes:
         return [self.kernel.load(self.at(p, row, column), self.kernel.lanes) for p in range(points)]
 
 
+def store_term(kernel: Kernel, address: Value, value: Value, is_second: bool) -> None:
+    """The first of a pair waits as a float, in the pair's place, for the second."""
+    if is_second:
+        value = kernel.paired(kernel.load(address, kernel.lanes), value)
+    kernel.store(address, value)
+
+
 def corner(tiling: Tiling, tile: Index) -> list[Index]:
     """The sample, row and column of a tile's first result."""
     sample, row, column = unravel(tile, tiling.grid)
@@ -59,7 +66,7 @@ class Patches:
                 kernel.offset(self.zeros, place.local), kernel.constant(0, "float", kernel.lanes)
             )
 
-    def transform(self, tiles: Span, into: Planes) -> None:
+    def transform(self, tiles: Span, into: Planes, is_second: bool) -> None:
         kernel = self.kernel
         for tile in tiles.each():
             pixels = self._pixels(tile.index)
@@ -72,7 +79,7 @@ class Patches:
                     for row in pixels
                 ]
                 for point, value in enumerate(to_points(self.matrices, grid)):
-                    kernel.store(into.at(point, tile.local, place.local), value)
+                    store_term(kernel, into.at(point, tile.local, place.local), value, is_second)
 
     def _pixels(self, tile: Index) -> list[list[Value]]:
         """The address of each pixel of a patch. Those outside the image point at zeros."""
