@@ -31,7 +31,7 @@ from hasten.engines.cpu.kernels import Kernels
 from hasten.engines.cpu.kernels.contraction.pairs import is_paired
 from hasten.engines.cpu.kernels.tile import Sums, Tile
 from hasten.engines.cpu.kernels.winograd.ops import WinogradConvolution, WinogradGradient
-from hasten.engines.cpu.program import assemble, calls_of
+from hasten.engines.cpu.program import assemble
 from hasten.engines.cpu.runtime import Runtime, compile_runtime, table_of
 from hasten.engines.emit.matrices import Matrices
 from hasten.engines.jaxprs import multiplications
@@ -146,7 +146,7 @@ def compiled_step(work, engine):
     }
     kernels = NotingKernels(engine.target)
     plan = Plan(region.graph, kernels, reusable)
-    calls = calls_of(plan)
+    calls = plan.all_calls()
     given = dict(zip(graph.inputs, arguments, strict=True))
     buffers = [aligned(n, given[n] if n in given else constant_value(n)) for n in region.reads]
     buffers += [

@@ -63,6 +63,12 @@ class Builder:
             self._nodes[key] = Node(*key)
         return self._nodes[key]
 
+    def copy(self, nodes: Iterable[Node], new: dict[Node, Node]) -> None:
+        """Repeat the nodes of another graph that are not yet in `new`, and enter them there."""
+        for node in nodes:
+            if node not in new:
+                new[node] = self.add(node.op, [new[i] for i in node.inputs], node.shape, node.dtype)
+
     def find(self, op: Op, inputs: Sequence[Node], like: Node) -> Node | None:
         return self._nodes.get((op, tuple(inputs), like.shape, like.dtype))
 
@@ -175,10 +181,17 @@ class Builder:
         return taps
 
 
-def rewrite(graph: Graph, rule: Callable[[Builder, Node, list[Node]], Node | None]) -> Graph:
-    """Rebuild `graph`. `rule` sees each old node with its new inputs, and may replace it."""
-    builder = Builder()
-    new = {node: builder.input(node.shape, node.dtype) for node in graph.inputs}
+def rewrite(
+    graph: Graph,
+    rule: Callable[[Builder, Node, list[Node]], Node | None],
+    new: dict[Node, Node] | None = None,
+) -> Graph:
+    """Rebuild `graph`. `rule` sees each old node with its new inputs, and may replace it.
+
+    A rule that looks further back than the inputs finds the twins of earlier nodes in `new`.
+    """
+    builder, new = Builder(), {} if new is None else new
+    new.update((node, builder.input(node.shape, node.dtype)) for node in graph.inputs)
     for node in graph.nodes:
         inputs = [new[operand] for operand in node.inputs]
         replacement = rule(builder, node, inputs)

@@ -1,12 +1,28 @@
 """Builds a sum of products in the form that suits its shape."""
 
+import dataclasses
 import math
 
-from hasten.compiler.builder import Builder, unrolls
-from hasten.compiler.graph import FLOAT32, Contraction, Node
+from hasten.compiler.builder import Builder, rewrite, unrolls
+from hasten.compiler.graph import FLOAT32, Contraction, Graph, Loop, Node
 
 # A product this narrow reuses too little to be worth a matrix kernel.
 _NARROW = 4
+
+
+def shape_products(graph: Graph) -> Graph:
+    """Rules write each product as it comes, since one that leaves a loop changes its shape."""
+
+    def shape(builder: Builder, node: Node, inputs: list[Node]) -> Node | None:
+        if isinstance(op := node.op, Loop):
+            op = dataclasses.replace(op, body=shape_products(op.body))
+            return builder.add(op, inputs, node.shape, node.dtype)
+        if isinstance(op, Contraction):
+            formula = f"{op.left},{op.right}->{op.out}"
+            return einsum(builder, inputs[0], inputs[1], formula, op.may_round)
+        return None
+
+    return rewrite(graph, shape)
 
 
 def einsum(

@@ -7,7 +7,7 @@ broadcast, transposition, slice, reversal, padding and sliding window is one `Vi
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -24,6 +24,8 @@ INT32: DType = np.dtype("int32")
 UINT32: DType = np.dtype("uint32")
 BOOL: DType = np.dtype("bool")
 
+# Kernels compute the addresses of scattered reads in 32 bits.
+MOST_ELEMENTS = 2**31 - 1
 # The `Map` that rounds two floats to bf16 and puts them in one word, for a product to read.
 PAIR = "pair"
 
@@ -227,6 +229,11 @@ class Loop(Op):
     carried: int
 
 
+@dataclass(frozen=True)
+class Tasks(Loop):
+    """A loop that carries nothing, and whose iterations are each to be done by one thread."""
+
+
 @dataclass(frozen=True, eq=False)
 class Foreign(Op):
     """A JAX equation that no rule covers, left to XLA. See `Result`."""
@@ -269,6 +276,46 @@ def behind_reshapes(node: Node) -> Node:
     while isinstance(node.op, Reshape):
         node = node.inputs[0]
     return node
+
+
+def axis_origins(node: Node) -> list[int | None] | None:
+    """Which axis of its input each axis is, if the node only moves, adds and drops whole axes."""
+    source = node.inputs[0].shape if node.inputs else ()
+    long = [axis for axis, extent in enumerate(source) if extent > 1]
+    if isinstance(node.op, Reduce):
+        return [axis for axis in range(len(source)) if axis not in node.op.axes]
+    if isinstance(node.op, Reshape):
+        remaining = iter(long)
+        is_same = [source[axis] for axis in long] == [n for n in node.shape if n > 1]
+        return [next(remaining) if n > 1 else None for n in node.shape] if is_same else None
+    if not isinstance(node.op, View) or len(node.inputs) > 1:
+        return None
+    read = {(node.op.axes[axis], source[axis]): axis for axis in long}
+    origins = [read.get((Axis.of(axis), extent)) for axis, extent in enumerate(node.shape)]
+    return origins if set(long) <= set(origins) else None
+
+
+def is_free(node: Node) -> bool:
+    """Whether the node costs nothing to repeat, where storing it would cost its size."""
+    return isinstance(node.op, View | Reshape | Iota) or is_immediate(node)
+
+
+def ancestors(nodes: Sequence[Node], of: Iterable[Node], stop: Container[Node] = ()) -> set[Node]:
+    """`of`, and all that they are computed from, but for what lies only behind `stop`."""
+    found = set(of)
+    for node in reversed(nodes):
+        if node in found and node not in stop:
+            found.update(node.inputs)
+    return found
+
+
+def descendants(nodes: Iterable[Node], of: Iterable[Node]) -> set[Node]:
+    """`of`, and all that is computed from them."""
+    found = set(of)
+    for node in nodes:
+        if not found.isdisjoint(node.inputs):
+            found.add(node)
+    return found
 
 
 def users_of(nodes: Iterable[Node]) -> dict[Node, list[Node]]:

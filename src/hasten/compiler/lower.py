@@ -9,14 +9,17 @@ import numpy as np
 from jax.extend import core
 
 from hasten.compiler.builder import Builder
+from hasten.compiler.einsum import shape_products
 from hasten.compiler.graph import (
     BFLOAT16,
     BOOL,
     FLOAT32,
+    MOST_ELEMENTS,
     UINT32,
     DType,
     Foreign,
     Graph,
+    Loop,
     Node,
     Result,
     Shape,
@@ -38,12 +41,16 @@ _DTYPES = frozenset(
     np.dtype(name)
     for name in "float32 bool int8 int16 int32 int64 uint8 uint16 uint32 uint64".split()  # noqa: SIM905
 )
-# Kernels compute the addresses of scattered reads in 32 bits.
-_MOST_ELEMENTS = 2**31 - 1
+# An engine may list the work of every iteration, so that list has to stay of a sane length.
+_MOST_WORK = 2_000_000
 
 
 def lower(closed: core.ClosedJaxpr, in_bf16: bool = False) -> Graph:
     """With `in_bf16`, products may round their operands unless they ask for a precision."""
+    return shape_products(_lower_whole(closed, in_bf16))
+
+
+def _lower_whole(closed: core.ClosedJaxpr, in_bf16: bool) -> Graph:
     builder = Builder()
     inputs = [builder.input(*array_type(aval)) for aval in closed.in_avals]
     return builder.finish(_lower_call(builder, closed, inputs, in_bf16))
@@ -120,7 +127,7 @@ def _apply_rule(
     for shape, dtype in [*types, *((node.shape, node.dtype) for node in inputs)]:
         _check_type(shape, dtype)
     if name == "scan":
-        return build_loop(builder, lower(parameters["jaxpr"], in_bf16), inputs, types, parameters)
+        return _lower_scan(builder, inputs, parameters, in_bf16)
     for atom in (*equation.invars, *equation.outvars):
         if is_key(atom.aval) and not (RULES[name].takes_keys and "fry" in str(atom.aval.dtype)):
             raise Unsupported(f"has no kernel for {atom.aval.dtype}")
@@ -128,6 +135,23 @@ def _apply_rule(
     if [(node.shape, node.dtype) for node in results] != types:
         raise Unsupported("has no kernel for these types")
     return results
+
+
+def _lower_scan(builder: Builder, inputs: list[Node], parameters: Any, in_bf16: bool) -> list[Node]:
+    body = _lower_whole(parameters["jaxpr"], in_bf16)
+    for node in body.nodes:
+        if isinstance(node.op, Foreign):
+            raise Unsupported(f"holds a step where {node.op.reason}")
+    length, fixed, carried = (int(parameters[n]) for n in ("length", "num_consts", "num_carry"))
+    op = Loop(body, length, parameters["reverse"], fixed, carried)
+    if not 0 < length * max(1, _work(body)) <= _MOST_WORK:
+        raise Unsupported(f"has no kernel for {length} iterations")
+    return build_loop(builder, op, inputs)
+
+
+def _work(graph: Graph) -> int:
+    loops = [node.op for node in graph.nodes if isinstance(node.op, Loop)]
+    return len(graph.nodes) + sum(loop.length * _work(loop.body) for loop in loops)
 
 
 def _with_precision(equation: Any, in_bf16: bool) -> dict[str, Any]:
@@ -143,5 +167,5 @@ def _with_precision(equation: Any, in_bf16: bool) -> dict[str, Any]:
 def _check_type(shape: Shape, dtype: DType) -> None:
     if dtype not in _DTYPES:
         raise Unsupported(f"has no kernel for {dtype}")
-    if not 0 < math.prod(shape) <= _MOST_ELEMENTS:
+    if not 0 < math.prod(shape) <= MOST_ELEMENTS:
         raise Unsupported(f"has no kernel for an array of shape {shape}")

@@ -55,7 +55,7 @@ class Plan(Generic[Launch]):
         self.in_place = {o: i for o, i in reusable.items() if graph.outputs[o] in ordered.in_place}
         self._steps = [
             _Iterations(group, kernels)
-            if isinstance(group.members[0].op, Loop)
+            if type(group.members[0].op) is Loop
             else _Launches(group, kernels)
             for group in ordered.groups
         ]
@@ -70,6 +70,11 @@ class Plan(Generic[Launch]):
                 lifetimes[node] = Lifetime(node.nbytes, lifetimes[node].first, number)
         self._offsets, self.arena_bytes = plan_arena(lifetimes)
 
+    def all_calls(self) -> list[Call[Launch]]:
+        """With the arena as base 0, and a base for each input and then each output."""
+        count = len(self.graph.inputs) + len(self.graph.outputs)
+        return list(self.calls(Address(0), [Address(1 + number) for number in range(count)]))
+
     def calls(self, arena: Address, buffers: Sequence[Address]) -> Iterator[Call[Launch]]:
         """`buffers` are those of the inputs, then those of the outputs."""
         places: dict[object, Address] = {name: arena + at for name, at in self._offsets.items()}
@@ -82,8 +87,7 @@ def _with_own_outputs(graph: Graph) -> Graph:
     """Copy each output that is an input or another output, so that each has its own buffer."""
     builder = Builder()
     new = {node: builder.input(node.shape, node.dtype) for node in graph.inputs}
-    for node in graph.nodes:
-        new[node] = builder.add(node.op, [new[i] for i in node.inputs], node.shape, node.dtype)
+    builder.copy(graph.nodes, new)
     outputs: dict[Node, None] = {}
     for number, node in enumerate(graph.outputs, start=1):
         is_own = node.inputs and new[node] not in outputs

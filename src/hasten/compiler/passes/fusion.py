@@ -14,13 +14,12 @@ from hasten.compiler.graph import (
     Reduce,
     Result,
     Scatter,
+    Store,
 )
 from hasten.compiler.passes.roots import Expression, find_roots, merge_reads
 
 # Keeps the streams of one kernel within what registers and prefetchers can follow.
 _MOST_MEMBERS = 12
-# Sharing the read of an array smaller than this saves nothing worth a longer wait.
-_WORTH_SHARING = 4096
 
 
 @dataclass(eq=False)
@@ -96,11 +95,12 @@ def _group_to_join(
     if isinstance(node.op, Product | Scatter | Loop):
         return None
     size = _loop_size(node)
-    large = {source for source in expression.reads if source.size >= max(size, _WORTH_SHARING)}
+    large = {source for source in expression.reads if source.size >= size}
+    is_light = size == 1 or (isinstance(node.op, Store) and node.inputs[0] in expression.reads)
     siblings = [
         group
         for group in reversed(groups)
-        if group.size == size and (size == 1 or not large.isdisjoint(group.reads))
+        if group.size == size and (is_light or not large.isdisjoint(group.reads))
     ]
     producers = sorted(needs, key=lambda group: (_has_product(group), group.number), reverse=True)
     for group in (*producers, *(group for group in siblings[:4] if not _has_product(group))):
@@ -115,7 +115,8 @@ def _has_product(group: Group) -> bool:
 
 def _fits(node: Node, expression: Expression, group: Group) -> bool:
     first = group.members[0].op
-    if group.size != _loop_size(node) or len(group.members) >= _MOST_MEMBERS:
+    computed = sum(not isinstance(member.op, Store) for member in (*group.members, node))
+    if group.size != _loop_size(node) or computed > _MOST_MEMBERS:
         return False
     if isinstance(first, Scatter | Loop) or (
         isinstance(first, Product) and not first.takes_epilogue

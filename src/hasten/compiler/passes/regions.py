@@ -9,9 +9,8 @@ from hasten.compiler.graph import (
     Graph,
     Iota,
     Node,
-    Reshape,
     Result,
-    View,
+    is_free,
     is_immediate,
 )
 
@@ -64,16 +63,12 @@ def _is_given(node: Node) -> bool:
 def _extract(graph: Graph, writes: tuple[Node, ...], stage: set[Node]) -> Region:
     needed, inside = set(writes), set()
     for node in reversed(graph.nodes):
-        # Views cost nothing to repeat, and much to pass on.
-        is_free = isinstance(node.op, View | Reshape | Iota)
-        is_ours = (node in stage or is_free) and not _is_given(node)
+        is_ours = (node in stage or is_free(node)) and not _is_given(node)
         if node in needed and (is_ours or is_immediate(node)):
             inside.add(node)
             needed.update(node.inputs)
     reads = tuple(n for n in (*graph.inputs, *graph.nodes) if n in needed and n not in inside)
     builder = Builder()
     new = {node: builder.input(node.shape, node.dtype) for node in reads}
-    for node in graph.nodes:
-        if node in inside:
-            new[node] = builder.add(node.op, [new[i] for i in node.inputs], node.shape, node.dtype)
+    builder.copy((node for node in graph.nodes if node in inside), new)
     return Region(builder.finish([new[node] for node in writes]), reads, writes)

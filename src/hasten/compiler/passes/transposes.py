@@ -3,26 +3,51 @@
 import dataclasses
 
 from hasten.compiler.builder import Builder, rewrite
-from hasten.compiler.graph import Axis, Contraction, Graph, Node, View, users_of
+from hasten.compiler.graph import (
+    Contraction,
+    Graph,
+    Node,
+    Reduce,
+    axis_origins,
+    behind_reshapes,
+    is_free,
+    users_of,
+)
 
 
 def fold_transposes(graph: Graph) -> Graph:
     users = users_of(graph.nodes)
+    # Products, and nodes that are a product's only reader and only move its axes.
+    foldable: set[Node] = set()
+
+    def is_only_multiplied(node: Node) -> bool:
+        return node not in graph.outputs and all(
+            isinstance(user.op, Contraction) or (is_free(user) and is_only_multiplied(user))
+            for user in users[node]
+        )
 
     def fold(builder: Builder, node: Node, inputs: list[Node]) -> Node | None:
-        if not isinstance(node.op, View) or not isinstance(op := inputs[0].op, Contraction):
+        if isinstance(node.op, Contraction):
+            foldable.add(node)
+        if isinstance(node.op, Reduce) or (origins := axis_origins(node)) is None:
             return None
-        if len(users[node.inputs[0]]) > 1 or node.inputs[0] in graph.outputs:
+        source = node.inputs[0]
+        is_alone = len(users[source]) == 1 and source not in graph.outputs
+        if source not in foldable or not is_alone or node.size != source.size:
             return None
-        plain = [Axis.of(axis) for axis, extent in enumerate(node.shape) if extent > 1]
-        if len(node.inputs) > 1 or set(plain) != set(node.op.axes) or node.size != inputs[0].size:
-            return None
-        order = [node.op.axes.index(axis) for axis in plain]
+        product = behind_reshapes(inputs[0])
+        op = product.op
+        assert isinstance(op, Contraction)
+        long = [axis for axis, extent in enumerate(source.shape) if extent > 1]
+        order = [long.index(axis) for axis in origins if axis is not None]
         out = "".join(op.out[axis] for axis in order)
         if out[-1] in op.left and out[-1] in op.right:
             return None  # Kernels run their vectors along an axis of one operand.
-        shape = [inputs[0].shape[axis] for axis in order]
-        product = builder.add(dataclasses.replace(op, out=out), inputs[0].inputs, shape, node.dtype)
+        if out[-1] != op.out[-1] and is_only_multiplied(node):
+            return None  # Products read their operands in any order.
+        foldable.add(node)
+        shape = [product.shape[axis] for axis in order]
+        product = builder.add(dataclasses.replace(op, out=out), product.inputs, shape, node.dtype)
         return builder.reshape(product, node.shape)
 
     return rewrite(graph, fold)

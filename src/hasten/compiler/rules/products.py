@@ -7,8 +7,7 @@ from typing import Any
 from jax.lax import DotAlgorithmPreset
 
 from hasten.compiler.builder import Builder
-from hasten.compiler.einsum import einsum
-from hasten.compiler.graph import FLOAT32, INT32, Convolution, Node, Shape, Slide, View
+from hasten.compiler.graph import FLOAT32, INT32, Contraction, Convolution, Node, Shape, Slide, View
 from hasten.compiler.rules.registry import Unsupported, rule
 
 # The `precision` of a product whose operands may be rounded.
@@ -45,8 +44,9 @@ def lower_dot(
     out = [left_axes[axis] for axis in left_batch]
     out += [axis for axis in left_axes if axis not in right_axes]
     out += [axis for axis in right_axes if axis not in left_axes]
-    formula = f"{left_axes},{''.join(right_axes)}->{''.join(out)}"
-    return einsum(builder, left, right, formula, may_round=precision is IN_BF16)
+    extents = dict(zip([*left_axes, *right_axes], left.shape + right.shape, strict=True))
+    op = Contraction(left_axes, "".join(right_axes), "".join(out), may_round=precision is IN_BF16)
+    return builder.add(op, (left, right), [extents[axis] for axis in out], left.dtype)
 
 
 @rule("conv_general_dilated")

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 
 from hasten.compiler.graph import Graph
 from hasten.engines.cpu import native
-from hasten.engines.cpu.emit.kernel import Launch
+from hasten.engines.cpu.emit.kernel import Launch, arguments
 from hasten.engines.cpu.kernels import Kernels
 from hasten.engines.cpu.target import Target
 from hasten.engines.emit.writer import round_up
-from hasten.engines.plan import Address, Call, Plan
+from hasten.engines.plan import Call, Plan
 
 _PAGE = 4096
 
@@ -43,12 +43,7 @@ class Program:
 
 def compile_graph(graph: Graph, target: Target, reusable: Mapping[int, int]) -> Program:
     plan = Plan(graph, Kernels(target), reusable)
-    return assemble(calls_of(plan), plan.arena_bytes, plan.in_place, target)
-
-
-def calls_of(plan: Plan[Launch]) -> list[Call[Launch]]:
-    count = len(plan.graph.inputs) + len(plan.graph.outputs)
-    return list(plan.calls(Address(0), [Address(1 + number) for number in range(count)]))
+    return assemble(plan.all_calls(), plan.arena_bytes, plan.in_place, target)
 
 
 def assemble(
@@ -61,10 +56,7 @@ def assemble(
     text = dict.fromkeys(part for launch in kernels.values() for part in launch.text)
     return Program(
         kernels=list(kernels),
-        calls=[
-            [numbers[launch.symbol], launch.tasks, *(n for a in at for n in (a.base, a.offset))]
-            for launch, at in calls
-        ],
+        calls=[[numbers[launch.symbol], launch.tasks, *arguments(at)] for launch, at in calls],
         in_place=list(in_place.items()),
         arena_bytes=round_up(arena_bytes, _PAGE),
         scratch_bytes=round_up(max(launch.scratch_bytes for launch in kernels.values()), _PAGE),

@@ -1,7 +1,7 @@
 """A function that does one task of a launch, and its reads and writes of memory."""
 
 import hashlib
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
 from hasten.compiler.graph import Node
@@ -11,6 +11,7 @@ from hasten.engines.cpu.target import Target
 from hasten.engines.emit.function import Integer, Value
 from hasten.engines.emit.index import Index, Run, Term
 from hasten.engines.emit.writer import element_of, round_up
+from hasten.engines.plan import Address
 
 # `arguments` holds two numbers for each buffer: which of `bases` it lies in, and how far in.
 _SIGNATURE = "(ptr %bases, ptr %arguments, i64 %task, ptr %scratch)"
@@ -32,9 +33,17 @@ class Launch:
     scratch_bytes: int
 
 
+def arguments(addresses: Iterable[Address]) -> list[int]:
+    return [number for address in addresses for number in (address.base, address.offset)]
+
+
 def odd_lines(floats: int) -> int:
     """A row length that spreads the rows over all the sets of a cache."""
     return (-(-floats // LINE) | 1) * LINE
+
+
+def _symbol(name: str, text: str) -> str:
+    return f"{name}_{hashlib.sha256(text.encode()).hexdigest()[:16]}"
 
 
 class Kernel(Llvm):
@@ -50,14 +59,23 @@ class Kernel(Llvm):
 
     def launch(self, name: str, tasks: int) -> Launch:
         body = self.body()
-        symbol = f"{name}_{hashlib.sha256(body.encode()).hexdigest()[:16]}"
+        symbol = _symbol(name, body)
         text = (*self.declarations, f"define void @{symbol}{_SIGNATURE} nounwind {{\n{body}\n}}")
         return Launch(name, symbol, text, tasks, tuple(self._buffers), 4 * self._scratch)
 
+    def run(self, other: Launch, bases: Value, places: Iterable[Address], scratch: Value) -> None:
+        """Do all the tasks of another kernel."""
+        numbers = [f"i64 {number}" for number in arguments(places)]
+        table = f"[{len(numbers)} x i64] [{', '.join(numbers)}]"
+        name = _symbol("@arguments", table)
+        self.declarations |= dict.fromkeys((*other.text, f"{name} = private constant {table}"))
+        for task in map(self.integer, self.loop(other.tasks)):
+            self.statement(f"call void @{other.symbol}({bases}, ptr {name}, {task}, {scratch})")
+
     def buffer(self, node: Node) -> Value:
         if node not in self._buffers:
-            arguments, first = self._parameter("ptr", "arguments"), 2 * len(self._buffers)
-            number, distance = (self._entry(arguments, first + i, "i64") for i in range(2))
+            table, first = self._parameter("ptr", "arguments"), 2 * len(self._buffers)
+            number, distance = (self._entry(table, first + i, "i64") for i in range(2))
             base = self._entry(self._parameter("ptr", "bases"), number, "ptr")
             self._buffers[node] = self.offset(base, distance, "i8")
         return self._buffers[node]

@@ -1,9 +1,11 @@
 """One template for each kind of group."""
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from hasten.compiler.graph import Contraction, Graph, Scatter
+from hasten.compiler.graph import Contraction, Graph, Loop, Scatter, Tasks
+from hasten.compiler.loops import rewrite_bodies
+from hasten.compiler.passes.attention import tile_attention
 from hasten.compiler.passes.convolutions import expand_convolutions
 from hasten.compiler.passes.fusion import Group
 from hasten.compiler.passes.long_reductions import split_long_reductions
@@ -12,9 +14,11 @@ from hasten.engines.cpu.emit.kernel import Kernel, Launch
 from hasten.engines.cpu.kernels.contraction.kernel import contraction
 from hasten.engines.cpu.kernels.contraction.long_sums import split_long_sums
 from hasten.engines.cpu.kernels.contraction.pairs import pair_terms
+from hasten.engines.cpu.kernels.contraction.panels import pack_weights
 from hasten.engines.cpu.kernels.elementwise import elementwise
 from hasten.engines.cpu.kernels.reduction import reduction
 from hasten.engines.cpu.kernels.scatter import scatter
+from hasten.engines.cpu.kernels.tasks import tasks
 from hasten.engines.cpu.kernels.winograd import convolution, gradient, ops
 from hasten.engines.cpu.target import Target
 
@@ -24,9 +28,18 @@ class Kernels:
     target: Target
 
     def prepared(self, graph: Graph) -> Graph:
-        graph = expand_convolutions(graph, functools.partial(ops.winograd, self.target))
-        graph = pair_terms(fold_transposes(graph), self.target)
-        return split_long_reductions(split_long_sums(graph, self.target))
+        target = self.target
+        graph = self._in_products(rewrite_bodies(graph, self._with_packed_weights))
+        graph = pair_terms(tile_attention(graph, target.l2_bytes // 4, target.threads), target)
+        return split_long_reductions(split_long_sums(graph, target))
+
+    def _in_products(self, graph: Graph) -> Graph:
+        shortcut = functools.partial(ops.winograd, self.target)
+        return fold_transposes(expand_convolutions(graph, shortcut))
+
+    def _with_packed_weights(self, loop: Loop) -> Graph:
+        body = pair_terms(self._in_products(loop.body), self.target)
+        return pack_weights(body, loop.fixed, self.target)
 
     def launches_for(self, group: Group) -> list[Launch]:
         first = group.members[0]
@@ -40,6 +53,8 @@ class Kernels:
                 return [convolution.convolve(kernel, group)]
             case ops.WinogradGradient():
                 return [gradient.filter_gradient(kernel, first)]
+            case Tasks():
+                return [tasks(kernel, group, Kernels(replace(self.target, threads=1)))]
             case Scatter():
                 copy = elementwise(Kernel(self.target, group.reads), first.inputs[:1], into=first)
                 return [copy, scatter(kernel, first)]

@@ -48,22 +48,20 @@ def lay_out(kernel: Kernel, matrices: Matrices, outputs: Sequence[Node]) -> Layo
     left, left_run = _copying(kernel, matrices, "left", "row")
     right, right_run = _copying(kernel, matrices, "right", "column")
     row_run = left_run if left is Feed.ACROSS else extent("row")
-    column_run = _column_run(kernel, matrices, outputs, right_run if right is Feed.ACROSS else 0)
     term_runs = [
         run if feed is Feed.ALONG else 0 for feed, run in ((left, left_run), (right, right_run))
     ]
-
-    tile = Tile.covering(kernel.target, extent("row"), column_run)
     if run := _run_in_place(matrices, "left", stored):
         left, row_run, term_runs[0] = Feed.IN_PLACE, extent("row"), run
-    source = locate(
-        matrices.right,
-        matrices.index("right", column=runs_of(extent("column"), column_run)),
-        stored,
-    )
-    fits_tiles = source and source.index.stride == 1 and column_run % tile.width == 0
+
+    column_run = _column_run(kernel, matrices, outputs, 0)
+    tile = Tile.covering(kernel.target, extent("row"), column_run)
+    fits_tiles = column_run % tile.width == 0 and _lies_in_runs(matrices, tile.width, stored)
     if fits_tiles and (run := _run_in_place(matrices, "right", stored)):
         right, term_runs[1] = Feed.IN_PLACE, run
+    elif right is Feed.ACROSS:
+        column_run = _column_run(kernel, matrices, outputs, right_run)
+        tile = Tile.covering(kernel.target, extent("row"), column_run)
 
     terms = Blocks.cut(extent("term"), math.gcd(extent("term"), *term_runs), BLOCK, lanes)
     work = matrices.result.size * extent("term") / matrices.parts / lanes
@@ -120,6 +118,13 @@ def _column_run(kernel: Kernel, matrices: Matrices, outputs: Sequence[Node], cop
     run = math.gcd(sweep.length, copied)
     # Gathering costs less than tiles that are mostly empty.
     return run if run >= kernel.lanes else adjacent
+
+
+def _lies_in_runs(matrices: Matrices, length: int, stored: Container[Node]) -> bool:
+    """Whether each `length` columns of the right operand lie side by side in memory."""
+    index = matrices.index("right", column=runs_of(matrices.extent("column"), length))
+    source = locate(matrices.right, index, stored)
+    return source is not None and source.index.stride == 1
 
 
 def _run_in_place(matrices: Matrices, which: str, stored: Container[Node]) -> int:
