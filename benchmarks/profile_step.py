@@ -128,7 +128,8 @@ def description(group):
             extents = map(Matrices(first).extent, ("batch", "row", "column", "term"))
             return "{} of {}x{}, {} terms".format(*extents) + " in pairs" * is_paired(first)
         case WinogradConvolution(tiling) | WinogradGradient(tiling):
-            sizes = f"{tiling.size} {tiling.channels}>{tiling.filters}, patch {tiling.patch}"
+            axes = " ".join(f"{line.size}/{line.tile}:{line.points}" for line in tiling.lines)
+            sizes = f"{tiling.channels}>{tiling.filters}, size/tile:points {axes}"
             return sizes + " in pairs" * (tiling.packing > 1)
     return " ".join(str(list(node.shape)) for node in group.stored[:3]).replace(", ", ",")
 

@@ -5,17 +5,35 @@ from support.convolutions import Case
 from support.engine import fenced, launches
 from support.tolerances import assert_within
 
+from hasten.engines.cpu.kernels.winograd import ops
+
 SAME = ((1, 1), (1, 1))
 WINOGRAD = [
     Case((9, 13, 15, 33), (3, 3), 47),
     Case((7, 17, 9, 24), (3, 3), 70, SAME),
     Case((5, 18, 18, 200), (3, 3), 113, ((2, 0), (0, 1))),
     Case((301, 2, 2, 64), (3, 3), 64, SAME),
+    Case((11, 12, 24, 48), (3, 3), 56, SAME),
 ]
 
 
 @pytest.mark.parametrize("case", WINOGRAD, ids=repr)
 def test_winograd_matches_float64_in_all_three_passes(case, isa):
+    case.check(isa, expect="winograd")
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        Case((4, 16, 21, 17), (3, 3), 20, ((0, 1), (1, 1)), stride=(2, 2)),
+        Case((3, 20, 15, 9), (5, 4), 19, ((1, 2), (3, 0)), stride=(2, 1)),
+        Case((3, 9, 10, 16), (4, 5), 8, ((2, 2), (3, 2)), spread=(2, 2)),
+        Case((5, 47, 12), (7,), 33, ((0, 4),), stride=(3,)),
+    ],
+    ids=repr,
+)
+def test_winograd_does_strided_and_transposed_convolutions(case, isa, monkeypatch):
+    monkeypatch.setattr(ops, "WORTH_IT", np.inf)
     case.check(isa, expect="winograd")
 
 
@@ -50,6 +68,21 @@ def test_a_plain_3x3_convolution_leaves_no_pass_to_the_direct_kernel():
 )
 def test_convolution_and_gradients_match_float64(case, isa):
     case.check(isa)
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        Case((3, 10, 11, 37), (5, 5), 37, ((1, 2), (2, 2)), stride=(2, 2), groups=37),
+        Case((2, 9, 14, 16), (3, 2), 16, ((0, 3), (1, 0)), dilation=(2, 3), groups=16),
+        Case((2, 4, 5, 3), (2, 3), 3, ((2, 1), (0, 2)), spread=(3, 2), groups=3),
+        Case((5, 41, 24), (7,), 24, ((6, 0),), stride=(3,), groups=24),
+        Case((1, 3, 3, 9), (1, 1), 9, stride=(2, 2), groups=9),
+    ],
+    ids=repr,
+)
+def test_depthwise_convolution_has_kernels_of_its_own(case, isa):
+    case.check(isa, threads=3, expect="depthwise")
 
 
 def random_case(random):

@@ -9,7 +9,7 @@ FUNCTIONS = {
     "sort": lambda x: jnp.sort(x * 2, 1) @ x.T + x.sum(),
     "fft": lambda x: jnp.abs(jnp.fft.rfft(x + 1)) * 2,
     "while": lambda x: jax.lax.while_loop(lambda y: y.sum() < 999, lambda y: y * y + 1, abs(x)) - x,
-    "cond": lambda x: jax.lax.cond(x[0, 0] > 0, jnp.sin, jnp.cos, x + 1) * x,
+    "cond": lambda x: jax.lax.cond(x[0, 0] > 0, jnp.sort, jnp.cos, x + 1) * x,
     "float16": lambda x: (x * 2).astype("float16").astype("float32") + 1,
     "pure_callback": lambda x: jax.pure_callback(np.negative, x, x + 1) * 2,
     "shape (0, 9)": lambda x: x[:0].sum() + x,

@@ -122,3 +122,14 @@ def test_rows_set_out_of_range_are_dropped(isa):
     places = np.array([4, 6, 0, 2**31 - 1], "int32")
     actual = fenced(lambda t, p, r: t.at[p].set(r), table, places, rows, isa=isa)
     np.testing.assert_array_equal(actual, expected)
+
+
+@pytest.mark.parametrize("which", [-1, 1, 2, 7])
+def test_a_switch_yields_only_the_chosen_branch(which):
+    def switch(which, x):
+        branches = [lambda: (x, 1), lambda: (x * np.nan, 2), lambda: (x[::-1] + 1, 3)]
+        return jax.lax.switch(which, branches)
+
+    arguments = np.int32(which), normal(0, (5, 9))[0]
+    for ours, theirs in zip(fenced(switch, *arguments), switch(*arguments), strict=True):
+        np.testing.assert_array_equal(ours, theirs)

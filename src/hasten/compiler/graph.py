@@ -18,6 +18,8 @@ Shape = tuple[int, ...]
 DType = np.dtype[Any]
 
 FLOAT32: DType = np.dtype("float32")
+# Only for sums that a pass asks for. Steps in float64 are left to XLA.
+FLOAT64: DType = np.dtype("float64")
 # No node has this type. Such values are held in float32, as XLA holds them on a CPU.
 BFLOAT16: DType = np.dtype(jnp.bfloat16)
 INT32: DType = np.dtype("int32")
@@ -159,6 +161,11 @@ class Reduce(Op):
 
 
 @dataclass(frozen=True)
+class ChannelSum(Reduce):
+    """A sum over the leading axes, which the kernel of a product may do along the way."""
+
+
+@dataclass(frozen=True)
 class Product(Op):
     """A sum of products of two inputs, each element of which is read many times.
 
@@ -172,6 +179,10 @@ class Product(Op):
         """Whether its kernel can do elementwise work on the result before storing it."""
         return True
 
+    def channels(self, shape: Shape) -> int:
+        """How many elements of a result of this shape lie in a row that vectors run along."""
+        return shape[-1]
+
 
 @dataclass(frozen=True)
 class Contraction(Product):
@@ -180,6 +191,11 @@ class Contraction(Product):
     left: str
     right: str
     out: str
+
+    def channels(self, shape: Shape) -> int:
+        other = self.right if self.out[-1] in self.left else self.left
+        columns = "".join(letter for letter in self.out if letter not in other)
+        return math.prod(shape[len(self.out.rstrip(columns)) :])
 
 
 @dataclass(frozen=True)
@@ -204,6 +220,13 @@ class Convolution(Product):
     slides: tuple[Slide, ...]
     groups: int
     of_filter: bool
+
+    @property
+    def forward_slides(self) -> tuple[Slide, ...]:
+        """In a filter's gradient the result is the window, so stride and dilation trade places."""
+        if not self.of_filter:
+            return self.slides
+        return tuple(Slide(s.dilation, s.before, s.stride, s.input_dilation) for s in self.slides)
 
 
 @dataclass(frozen=True)

@@ -21,11 +21,13 @@ from hasten.compiler.graph import (
     Graph,
     Loop,
     Node,
+    Product,
     Result,
     Shape,
 )
 from hasten.compiler.loops import build_loop
 from hasten.compiler.rules import RULES, Unsupported
+from hasten.compiler.rules.elementwise import lower_select_n
 from hasten.compiler.rules.products import IN_BF16
 
 # Primitives that only wrap another jaxpr, and the parameter that holds it.
@@ -122,12 +124,12 @@ def _apply_rule(
         return [builder.constant(np.ones(*kind)) for kind in types]
     if name == "concatenate":
         inputs = [node for node in inputs if node.size]
-    if name not in RULES and name != "scan":
+    if name not in RULES and name not in _CONTROL:
         raise Unsupported("has no kernel")
     for shape, dtype in [*types, *((node.shape, node.dtype) for node in inputs)]:
         _check_type(shape, dtype)
-    if name == "scan":
-        return _lower_scan(builder, inputs, parameters, in_bf16)
+    if name in _CONTROL:
+        return _CONTROL[name](builder, inputs, parameters, in_bf16)
     for atom in (*equation.invars, *equation.outvars):
         if is_key(atom.aval) and not (RULES[name].takes_keys and "fry" in str(atom.aval.dtype)):
             raise Unsupported(f"has no kernel for {atom.aval.dtype}")
@@ -138,15 +140,37 @@ def _apply_rule(
 
 
 def _lower_scan(builder: Builder, inputs: list[Node], parameters: Any, in_bf16: bool) -> list[Node]:
-    body = _lower_whole(parameters["jaxpr"], in_bf16)
-    for node in body.nodes:
-        if isinstance(node.op, Foreign):
-            raise Unsupported(f"holds a step where {node.op.reason}")
+    body = _lower_body(parameters["jaxpr"], in_bf16)
     length, fixed, carried = (int(parameters[n]) for n in ("length", "num_consts", "num_carry"))
     op = Loop(body, length, parameters["reverse"], fixed, carried)
     if not 0 < length * max(1, _work(body)) <= _MOST_WORK:
         raise Unsupported(f"has no kernel for {length} iterations")
     return build_loop(builder, op, inputs)
+
+
+def _lower_cond(builder: Builder, inputs: list[Node], parameters: Any, in_bf16: bool) -> list[Node]:
+    """Light branches, such as an optimizer's, are all computed. Then one is chosen."""
+    which, *operands = inputs
+    outcomes = []
+    for branch in parameters["branches"]:
+        body = _lower_body(branch, in_bf16)
+        if any(isinstance(node.op, Product | Loop) for node in body.nodes):
+            raise Unsupported("has no kernel for a branch with a product or a loop")
+        new = dict(zip(body.inputs, operands, strict=True))
+        builder.copy(body.nodes, new)
+        outcomes.append([new[node] for node in body.outputs])
+    return [lower_select_n(builder, which, *cases) for cases in zip(*outcomes, strict=True)]
+
+
+_CONTROL = {"scan": _lower_scan, "cond": _lower_cond}
+
+
+def _lower_body(closed: core.ClosedJaxpr, in_bf16: bool) -> Graph:
+    body = _lower_whole(closed, in_bf16)
+    for node in body.nodes:
+        if isinstance(node.op, Foreign):
+            raise Unsupported(f"holds a step where {node.op.reason}")
+    return body
 
 
 def _work(graph: Graph) -> int:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Generic, Protocol, TypeVar
 
@@ -53,10 +53,11 @@ class Plan(Generic[Launch]):
         }
         ordered = schedule(graph, offers)
         self.in_place = {o: i for o, i in reusable.items() if graph.outputs[o] in ordered.in_place}
+        written: dict[Hashable, tuple[Sequence[Launch], list[Node]]] = {}
         self._steps = [
             _Iterations(group, kernels)
             if type(group.members[0].op) is Loop
-            else _Launches(group, kernels)
+            else _Launches(group, kernels, written)
             for group in ordered.groups
         ]
         lifetimes: dict[object, Lifetime] = {}
@@ -95,15 +96,53 @@ def _with_own_outputs(graph: Graph) -> Graph:
     return builder.finish(list(outputs))
 
 
-class _Launches(Generic[Launch]):
-    workspace = 0
+def _outline(group: Group) -> tuple[Hashable, list[Node]]:
+    """What groups that do the same work have in common, and this one's nodes in that order."""
+    numbers: dict[Node, int] = {}
+    lines: list[Hashable] = []
 
-    def __init__(self, group: Group, kernels: Kernels[Launch]) -> None:
-        self.launches = kernels.launches_for(group)
+    def number(node: Node) -> int:
+        if node not in numbers:
+            if node in group.reads:
+                source: Hashable = group.reads[node]
+            else:
+                source = (node.op, *map(number, node.inputs))
+            numbers[node] = len(lines)
+            lines.append(
+                (source, node.shape, node.dtype, node in group.members, node in group.stored)
+            )
+        return numbers[node]
+
+    members = tuple(map(number, group.members))
+    return (members, *lines), list(numbers)
+
+
+class _Launches(Generic[Launch]):
+    """Launches may pass values to each other that are no part of the graph.
+
+    Writing them is most of the compile time, so `written` keeps them for groups of one outline.
+    """
+
+    workspace: int
+
+    def __init__(
+        self,
+        group: Group,
+        kernels: Kernels[Launch],
+        written: dict[Hashable, tuple[Sequence[Launch], list[Node]]],
+    ) -> None:
+        outline, nodes = _outline(group)
+        if outline not in written:
+            written[outline] = kernels.launches_for(group), nodes
+        self.launches, theirs = written[outline]
+        self.ours = dict(zip(theirs, nodes, strict=True))
+        passed = (n for launch in self.launches for n in launch.buffers if n not in self.ours)
+        self.offsets, self.workspace = plan_arena({n: Lifetime(n.nbytes, 0, 0) for n in passed})
 
     def calls(self, places: Mapping[object, Address]) -> Iterator[Call[Launch]]:
+        own = {node: places[self] + offset for node, offset in self.offsets.items()}
         for launch in self.launches:
-            yield launch, [places[node] for node in launch.buffers]
+            yield launch, [own.get(node) or places[self.ours[node]] for node in launch.buffers]
 
 
 class _Iterations(Generic[Launch]):

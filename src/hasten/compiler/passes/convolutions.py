@@ -1,6 +1,7 @@
 """Rewrites convolutions as sums of products over sliding windows."""
 
 import dataclasses
+import math
 from collections.abc import Callable, Sequence
 
 from hasten.compiler.builder import Builder, replaced, rewrite
@@ -102,14 +103,18 @@ def _padded(
 ) -> tuple[Node, Sequence[Slide]]:
     if any(slide.input_dilation > 1 or slide.stride < 0 for slide in slides):
         return image, slides
-    padded = image
+    # The channels are too few for a vector, so they count as part of the last axis.
+    padded = lines = builder.reshape(image, (*image.shape[:-2], math.prod(image.shape[-2:])))
     for axis, (slide, count, size) in enumerate(zip(slides, counts, taps, strict=True), start=1):
         reach = (count - 1) * slide.stride + (size - 1) * slide.dilation + 1
+        unit = lines.shape[axis] // image.shape[axis]
         if slide.before or reach > image.shape[axis]:
-            padded = builder.slice(padded, axis, -slide.before, reach)
-    if padded is image:
+            padded = builder.slice(padded, axis, -slide.before * unit, reach * unit)
+    if padded is lines:
         return image, slides
-    return builder.store(padded), [dataclasses.replace(slide, before=0) for slide in slides]
+    shape = (*padded.shape[:-1], padded.shape[-1] // image.shape[-1], image.shape[-1])
+    unpadded = [dataclasses.replace(slide, before=0) for slide in slides]
+    return builder.reshape(builder.store(padded), shape), unpadded
 
 
 def _by_phases(

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from hasten.compiler.graph import (
+    ChannelSum,
     Graph,
     Loop,
     Node,
@@ -40,6 +41,12 @@ class Group:
     @property
     def reductions(self) -> list[Node]:
         return [node for node in self.members if isinstance(node.op, Reduce)]
+
+    @property
+    def elementwise(self) -> list[Node]:
+        """What is computed for each element: the values to store, and the reductions' terms."""
+        others = [node for node in self.stored if not isinstance(node.op, Reduce)]
+        return [*others, *(node.inputs[0] for node in self.reductions)]
 
     @property
     def streams(self) -> list[Node]:
@@ -128,7 +135,11 @@ def _fits(node: Node, expression: Expression, group: Group) -> bool:
             return False
     if not isinstance(node.op, Reduce):
         return True
-    return not _has_product(group) and all(_folding(r) == _folding(node) for r in group.reductions)
+    if isinstance(first, Product):
+        return isinstance(node.op, ChannelSum) and node.size == first.channels(
+            group.members[0].shape
+        )
+    return all(_folding(other) == _folding(node) for other in group.reductions)
 
 
 def _folding(reduction: Node) -> tuple[object, ...]:

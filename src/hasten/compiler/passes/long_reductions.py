@@ -3,7 +3,7 @@
 import math
 
 from hasten.compiler.builder import Builder, rewrite
-from hasten.compiler.graph import Graph, Node, Reduce, identity
+from hasten.compiler.graph import ChannelSum, Graph, Node, Reduce, identity
 
 _MOST_PARTS = 128
 _FEWEST_ELEMENTS = 8192
@@ -13,7 +13,7 @@ _MOST_TERMS = 8192
 
 def split_long_reductions(graph: Graph) -> Graph:
     def split(builder: Builder, node: Node, inputs: list[Node]) -> Node | None:
-        if not isinstance(node.op, Reduce):
+        if not isinstance(node.op, Reduce) or isinstance(node.op, ChannelSum):
             return None
         shape, axes = inputs[0].shape, node.op.axes
         first = stop = axes[0]

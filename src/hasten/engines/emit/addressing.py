@@ -156,7 +156,9 @@ def best_sweep(
         survey = (
             whole if length == extent else Survey(nodes, place(runs_of(extent, length)), stored)
         )
-        gathers = sum(read.index.stride not in (0, 1) for read in survey.reads)
+        gathers = sum(
+            read.index.stride not in (0, 1) and not read.index.clamped_run for read in survey.reads
+        )
         vectors = -(-length // lanes) * (survey.steps + _GATHER_COST * gathers)
         sweeps.append(Sweep(length, (vectors + _ADDRESS_COST * len(survey.reads)) / length))
         if not gathers:

@@ -111,6 +111,8 @@ def _convert(f: Function, value: Value, source: DType, result: DType) -> Value:
     element = element_of(result)
     if result.kind == "b":
         return f.compare("une" if source.kind == "f" else "ne", value, 0)
+    if result.kind == source.kind == "f":
+        return f.cast("fpext" if result.itemsize > source.itemsize else "fptrunc", value, element)
     if result.kind == "f":
         return f.cast("sitofp" if source.kind == "i" else "uitofp", value, element)
     if source.kind == "f":

@@ -9,6 +9,8 @@ from __future__ import annotations
 import abc
 from dataclasses import dataclass, field
 
+FLOATS = ("float", "double")
+
 
 @dataclass(eq=False, slots=True)
 class Value:
@@ -28,7 +30,7 @@ class Value:
         return self.function.spelled(self)
 
     def _arithmetic(self, operation: str, left: Operand, right: Operand) -> Value:
-        return self.function.binary("f" * (self.element == "float") + operation, left, right)
+        return self.function.binary("f" * (self.element in FLOATS) + operation, left, right)
 
     def __add__(self, other: Operand) -> Value:
         return self if other == 0 else self._arithmetic("add", self, other)

@@ -152,6 +152,15 @@ class Index:
         varying = {term: step for term, step in self.terms.items() if term.varies}
         return sum(varying.values()) if all(isinstance(term, Run) for term in varying) else None
 
+    @property
+    def clamped_run(self) -> Clamped | None:
+        """The term that varies, if that is a run of neighbours with its ends cut off."""
+        varying = [(term, step) for term, step in self.terms.items() if term.varies]
+        match varying:
+            case [(Clamped() as term, 1)] if term.index.stride == 1:
+                return term
+        return None
+
 
 def variable(value: Integer, extent: int) -> Index:
     return Index(value) if isinstance(value, int) else Index.of(Variable(extent, value))

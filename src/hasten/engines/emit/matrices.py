@@ -22,7 +22,7 @@ class Matrices:
     def __init__(self, node: Node) -> None:
         op = node.op
         assert isinstance(op, Contraction)
-        self.result = node
+        self.result, self._op = node, op
         self.parts = op.parts if isinstance(op, PartialContraction) else 1
         operands = list(zip(node.inputs, (op.left, op.right), strict=True))
         (self.left, left), (self.right, right) = operands[:: -1 if op.out[-1] in op.left else 1]
@@ -51,9 +51,7 @@ class Matrices:
     @property
     def adjacent_columns(self) -> int:
         """How many columns lie side by side in the result."""
-        out = self._letters["result"]
-        others = out.rstrip("".join(self._groups["column"]))
-        return math.prod(self._extents[axis] for axis in out[len(others) :])
+        return self._op.channels(self.result.shape[self.parts > 1 :])
 
     def index(self, which: str, **position: Index) -> Index:
         """An element of `left`, `right` or `result`. Groups that are left out could be anywhere."""

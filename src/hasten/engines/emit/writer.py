@@ -3,12 +3,14 @@
 import abc
 from collections.abc import Collection
 
-from hasten.compiler.graph import DType, Node
+from hasten.compiler.graph import FLOAT64, DType, Node
 from hasten.engines.emit.function import Function, Value
 from hasten.engines.emit.index import Clamped, Index, Quotient, Remainder, Term, Variable
 
 
 def element_of(dtype: DType) -> str:
+    if dtype == FLOAT64:
+        return "double"
     return {"f": "float", "b": "i1"}.get(dtype.kind, f"i{8 * dtype.itemsize}")
 
 

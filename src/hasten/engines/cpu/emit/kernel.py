@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from hasten.compiler.graph import Node
 from hasten.engines.cpu.emit import bf16
-from hasten.engines.cpu.emit.llvm import Llvm, mangled, type_name
+from hasten.engines.cpu.emit.llvm import Llvm, is_constant, mangled, type_name
 from hasten.engines.cpu.target import Target
 from hasten.engines.emit.function import Integer, Value
 from hasten.engines.emit.index import Index, Run, Term
@@ -111,6 +111,9 @@ class Kernel(Llvm):
         element = element_of(node.dtype)
         held = "i8" if element == "i1" else element
         lanes = self.lanes * index.varies
+        if run := index.clamped_run:  # Lanes that were clamped do not count, so they need no value.
+            inside = self.compare("ult", self.number(run.index), run.extent)
+            index, mask = index - Index.of(run) + run.index, inside & mask if mask else inside
         if index.stride in (0, 1):
             address = self.address(self.buffer(node), index, held)
         else:
@@ -149,9 +152,18 @@ class Kernel(Llvm):
     def store(self, address: Value, value: Value, mask: Value | None = None) -> None:
         if mask is None:
             self.statement(f"store {value}, {address}, align 1")
-        else:
-            name = f"masked.store.{mangled(value.element, value.lanes)}.p0"
-            self.statement(self.call(name, "void", value, address, mask))
+            return
+        name = f"masked.store.{mangled(value.element, value.lanes)}.p0"
+        masked = self.call(name, "void", value, address, mask)
+        if self.target.isa == "avx512" or is_constant(mask):
+            self.statement(masked)
+            return
+        # Elsewhere a masked store takes as long as a dozen plain ones, and most masks are full.
+        is_full = self.all_of(mask)
+        with self.only_if(is_full):
+            self.store(address, value)
+        with self.only_if(is_full ^ 1):
+            self.statement(masked)
 
     def paired(self, first: Value, second: Value) -> Value:
         return bf16.paired(self, self.target.isa, first, second)

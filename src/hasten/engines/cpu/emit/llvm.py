@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from hasten.compiler.graph import Node
-from hasten.engines.emit.function import Integer, Operand, Scope, Value
+from hasten.engines.emit.function import FLOATS, Integer, Operand, Scope, Value
 from hasten.engines.emit.writer import Writer
 
 
@@ -20,7 +20,13 @@ def type_name(element: str, lanes: int) -> str:
 
 def mangled(element: str, lanes: int) -> str:
     """A type as it is spelled in the name of an intrinsic."""
-    return f"v{lanes}" * bool(lanes) + {"float": "f32", "ptr": "p0"}.get(element, element)
+    return f"v{lanes}" * bool(lanes) + {"float": "f32", "double": "f64", "ptr": "p0"}.get(
+        element, element
+    )
+
+
+def is_constant(value: Value) -> bool:
+    return not value.name.startswith("%")
 
 
 @dataclass(frozen=True)
@@ -67,8 +73,9 @@ class Llvm(Writer):
         return self.pure(text, element, value.lanes, value)
 
     def constant(self, number: float, element: str = "i64", lanes: int = 0) -> Value:
-        if element == "float":  # LLVM spells a float as the bits of the equal double.
-            text = "0x" + struct.pack(">d", float(np.float32(number))).hex()
+        if element in FLOATS:  # LLVM spells a float as the bits of the equal double.
+            exact = np.float32(number) if element == "float" else number
+            text = "0x" + struct.pack(">d", float(exact)).hex()
         else:
             bits = int(element[1:])
             text = str((int(number) + 2 ** (bits - 1)) % 2**bits - 2 ** (bits - 1))
@@ -82,7 +89,7 @@ class Llvm(Writer):
         """`value` in each of `lanes` lanes, unless it is a vector already."""
         if value.lanes or not lanes:
             return value
-        if not value.name.startswith("%"):
+        if is_constant(value):
             return Value(self, value.element, lanes, f"splat ({value})", 0)
         text = f"insertelement {type_name(value.element, lanes)} poison, {value}, i32 0"
         first = self.pure(text, value.element, lanes, value)
@@ -98,13 +105,17 @@ class Llvm(Writer):
             return value
         return self.pure(f"extractelement {value}, i32 0", value.element, 0, value)
 
+    def all_of(self, mask: Value) -> Value:
+        text = self.call(f"vector.reduce.and.{mangled('i1', mask.lanes)}", "i1", mask)
+        return self.pure(text, "i1", 0, mask)
+
     def binary(self, operation: str, left: Operand, right: Operand) -> Value:
         a, b = self.alike(left, right)
         return self.pure(f"{operation} {a}, {b.name}", a.element, a.lanes, a, b)
 
     def compare(self, predicate: str, left: Operand, right: Operand) -> Value:
         a, b = self.alike(left, right)
-        operation = "fcmp" if a.element == "float" else "icmp"
+        operation = "fcmp" if a.element in FLOATS else "icmp"
         return self.pure(f"{operation} {predicate} {a}, {b.name}", "i1", a.lanes, a, b)
 
     def select(self, condition: Value, chosen: Operand, other: Operand) -> Value:

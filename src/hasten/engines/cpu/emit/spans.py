@@ -34,6 +34,12 @@ class Span:
     def whole(kernel: Kernel, extent: int) -> Span:
         return Span(kernel, extent, 0, extent, extent)
 
+    @staticmethod
+    def share(kernel: Kernel, extent: int, number: Integer, count: int) -> Span:
+        """One of `count` even shares of an axis. There must be no more of those than positions."""
+        start = number * extent // count
+        return Span(kernel, extent, start, (number + 1) * extent // count - start, extent)
+
     def part(self, local: Integer, size: int) -> Span:
         """Up to `size` positions from `local`, which is a multiple of `size`."""
         if size >= self.most:
@@ -75,6 +81,10 @@ class Block:
 
     runs: Span
     columns: Span
+
+    @property
+    def kernel(self) -> Kernel:
+        return self.runs.kernel
 
     @property
     def flat(self) -> Span:

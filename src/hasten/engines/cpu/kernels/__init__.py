@@ -1,16 +1,19 @@
 """One template for each kind of group."""
 
-import functools
 from dataclasses import dataclass, replace
+from typing import Any
 
-from hasten.compiler.graph import Contraction, Graph, Loop, Scatter, Tasks
+from hasten.compiler.graph import Contraction, Graph, Loop, Node, Scatter, Tasks
 from hasten.compiler.loops import rewrite_bodies
 from hasten.compiler.passes.attention import tile_attention
+from hasten.compiler.passes.channel_sums import mark_channel_sums
 from hasten.compiler.passes.convolutions import expand_convolutions
 from hasten.compiler.passes.fusion import Group
 from hasten.compiler.passes.long_reductions import split_long_reductions
+from hasten.compiler.passes.moments import share_moments
 from hasten.compiler.passes.transposes import fold_transposes
 from hasten.engines.cpu.emit.kernel import Kernel, Launch
+from hasten.engines.cpu.kernels import depthwise
 from hasten.engines.cpu.kernels.contraction.kernel import contraction
 from hasten.engines.cpu.kernels.contraction.long_sums import split_long_sums
 from hasten.engines.cpu.kernels.contraction.pairs import pair_terms
@@ -31,11 +34,14 @@ class Kernels:
         target = self.target
         graph = self._in_products(rewrite_bodies(graph, self._with_packed_weights))
         graph = pair_terms(tile_attention(graph, target.l2_bytes // 4, target.threads), target)
-        return split_long_reductions(split_long_sums(graph, target))
+        graph = mark_channel_sums(share_moments(split_long_sums(graph, target)))
+        return split_long_reductions(graph)
 
     def _in_products(self, graph: Graph) -> Graph:
-        shortcut = functools.partial(ops.winograd, self.target)
-        return fold_transposes(expand_convolutions(graph, shortcut))
+        return fold_transposes(expand_convolutions(graph, self._shortcut))
+
+    def _shortcut(self, *arguments: Any) -> Node | None:
+        return ops.winograd(self.target, *arguments) or depthwise.depthwise(self.target, *arguments)
 
     def _with_packed_weights(self, loop: Loop) -> Graph:
         body = pair_terms(self._in_products(loop.body), self.target)
@@ -46,13 +52,17 @@ class Kernels:
         kernel = Kernel(self.target, group.reads)
         match first.op:
             case Contraction():
-                return [contraction(kernel, group)]
+                return contraction(kernel, group)
             case ops.WinogradFilter():
                 return [convolution.transform_filters(kernel, first)]
             case ops.WinogradConvolution():
-                return [convolution.convolve(kernel, group)]
+                return convolution.convolve(kernel, group)
             case ops.WinogradGradient():
                 return [gradient.filter_gradient(kernel, first)]
+            case depthwise.Depthwise():
+                return depthwise.convolve(kernel, group)
+            case depthwise.DepthwiseGradient():
+                return [depthwise.filter_gradient(kernel, first)]
             case Tasks():
                 return [tasks(kernel, group, Kernels(replace(self.target, threads=1)))]
             case Scatter():

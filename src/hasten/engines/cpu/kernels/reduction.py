@@ -22,13 +22,13 @@ def reduction(kernel: Kernel, group: Group) -> Launch:
 class _Reduction(Folding):
     def __init__(self, kernel: Kernel, group: Group) -> None:
         super().__init__(group)
-        self.kernel = kernel
+        self.kernel, self.values = kernel, group.elementwise
 
     def launch(self) -> Launch:
         kernel, size = self.kernel, self.kept * self.folded
         is_last_folded, last = self.axes[-1]
         sweep = best_sweep(
-            [*self.others, *(node.inputs[0] for node in self.reductions)],
+            self.values,
             kernel.stored,
             last,
             kernel.lanes,
@@ -37,7 +37,8 @@ class _Reduction(Folding):
         share = -(-self.kept // kernel.target.tasks_for(size * sweep.cost))
         if is_last_folded:
             return kernel.launch("row_reduction", self._along_rows(sweep.length, share))
-        vectors = min(8 // len(self.reductions), int(_MOST_STRIP_COST / sweep.cost / kernel.lanes))
+        words = sum(-(-node.dtype.itemsize // 4) for node in self.reductions)
+        vectors = min(8 // words, int(_MOST_STRIP_COST / sweep.cost / kernel.lanes))
         strip = even_share(sweep.length, max(vectors, 1) * kernel.lanes, kernel.lanes)
         blocks = Blocks.cut(self.kept, sweep.length, max(share, strip), strip)
         self._down_columns(blocks, strip)

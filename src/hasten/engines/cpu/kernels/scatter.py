@@ -2,34 +2,38 @@
 
 from hasten.compiler.graph import Node, Scatter
 from hasten.engines.cpu.emit.kernel import Kernel, Launch
-from hasten.engines.cpu.emit.spans import Blocks
+from hasten.engines.cpu.emit.spans import Span
 from hasten.engines.emit import addressing
 from hasten.engines.emit.arithmetic import apply
 from hasten.engines.emit.evaluator import Evaluator
-from hasten.engines.emit.index import anywhere
+from hasten.engines.emit.index import Index, anywhere
 
 
 def scatter(kernel: Kernel, node: Node) -> Launch:
-    """One task does it all, so updates of one place land in order."""
+    """Each task looks at all updates and applies those to its own rows, so they land in order."""
     assert isinstance(node.op, Scatter)
     updates = node.inputs[1]
-    length = _run_length(kernel, node)
-    for place in (
-        Blocks(updates.size, length, updates.size // length, length).at(kernel, 0).vectors()
-    ):
-        evaluator = Evaluator(kernel, place.mask)
-        target = addressing.through_axes(node, place.index, evaluator.shifts(node, place.index))
-        value = evaluator.at(updates, place.index)
-        with kernel.only_if(evaluator.hits(target)):
-            if node.op.name is not None:
-                old = kernel.read(node, target.index, place.mask, changes=True)
-                value = apply(node.op.name, (old, value), node.dtype, node.dtype)
-            kernel.write(node, target.index, value, place.mask)
-    return kernel.launch("scatter", 1)
+    length, tasks = _runs(kernel, node)
+
+    def target(index: Index, evaluator: Evaluator) -> addressing.Source:
+        return addressing.through_axes(node, index, evaluator.shifts(node, index))
+
+    for run in Span.whole(kernel, updates.size // length).each():
+        first = target(run.index * length, scalars := Evaluator(kernel, None))
+        is_own = kernel.compare("eq", kernel.number(first.index) // length % tasks, kernel.task)
+        with kernel.only_if(scalars.hits(first) & is_own):
+            for place in Span.whole(kernel, length).vectors():
+                index, evaluator = run.index * length + place.index, Evaluator(kernel, place.mask)
+                value, there = evaluator.at(updates, index), target(index, evaluator).index
+                if node.op.name is not None:
+                    old = kernel.read(node, there, place.mask, changes=True)
+                    value = apply(node.op.name, (old, value), node.dtype, node.dtype)
+                kernel.write(node, there, value, place.mask)
+    return kernel.launch("scatter", tasks)
 
 
-def _run_length(kernel: Kernel, node: Node) -> int:
-    """The last axis of the updates if it lands in one piece, and otherwise one element."""
+def _runs(kernel: Kernel, node: Node) -> tuple[int, int]:
+    """How many updates land in one piece, and how many tasks can share the pieces."""
     _, updates, *shifts = node.inputs
     length = updates.shape[-1] if updates.shape else 1
     index = addressing.runs_of(updates.size, length)
@@ -40,4 +44,8 @@ def _run_length(kernel: Kernel, node: Node) -> int:
         moves.append(anywhere(len(possible), f"shift {number}", varies) + possible.start)
     target = addressing.through_axes(node, index, moves)
     is_whole = target.index.stride == 1 and not any(miss.varies for miss in target.misses)
-    return length if is_whole else 1
+    if not is_whole:
+        return 1, 1
+    may_overlap = divmod(target.index, length)[0].varies
+    most = min(kernel.target.threads, kernel.target.tasks_for(updates.size), length // 2)
+    return length, 1 if may_overlap else max(most, 1)

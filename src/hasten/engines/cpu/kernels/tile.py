@@ -4,14 +4,11 @@ import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from hasten.compiler.passes.fusion import Group
 from hasten.engines.cpu.emit import bf16
 from hasten.engines.cpu.emit.kernel import Kernel
 from hasten.engines.cpu.emit.llvm import Cell
 from hasten.engines.cpu.target import Target
-from hasten.engines.emit.evaluator import Evaluator
 from hasten.engines.emit.function import Value
-from hasten.engines.emit.index import Index
 
 # Each row may need an address register of its own.
 _MOST_ROWS = 9
@@ -80,10 +77,3 @@ class Sums:
         for row, cells in enumerate(self.cells):
             for vector, cell in enumerate(cells):
                 yield self.kernel.offset(base, row * stride + vector * self.tile.lanes), cell
-
-
-def finish(kernel: Kernel, group: Group, sums: Value, index: Index, mask: Value | None) -> None:
-    """Do the rest of the group's work on the vector of its product that lies at `sums`."""
-    evaluator = Evaluator(kernel, mask)
-    evaluator.known[group.members[0], index] = kernel.load(sums, kernel.lanes)
-    evaluator.write(group.stored, index)

@@ -1,5 +1,6 @@
 """The loop nest of a matrix product. A task does one block of the result."""
 
+import math
 from collections.abc import Iterator
 
 from hasten.compiler.passes.fusion import Group
@@ -8,9 +9,10 @@ from hasten.engines.cpu.emit.spans import Block, Place, split_task
 from hasten.engines.cpu.kernels.contraction.layout import Feed, Layout, lay_out
 from hasten.engines.cpu.kernels.contraction.operands import Left, Right
 from hasten.engines.cpu.kernels.contraction.pairs import is_paired
+from hasten.engines.cpu.kernels.epilogue import Epilogue
 from hasten.engines.cpu.kernels.lookahead import fetch_run
-from hasten.engines.cpu.kernels.tile import Sums, finish
-from hasten.engines.emit.index import Index, variable
+from hasten.engines.cpu.kernels.tile import Sums
+from hasten.engines.emit.index import Index, ravel, variable
 from hasten.engines.emit.matrices import Matrices
 from hasten.engines.emit.writer import round_up
 
@@ -20,14 +22,19 @@ _SHORT_RUN = 4
 _HIDES_A_FETCH = 32
 
 
-def contraction(kernel: Kernel, group: Group) -> Launch:
+def contraction(kernel: Kernel, group: Group) -> list[Launch]:
     matrices = Matrices(group.members[0])
-    layout = lay_out(kernel, matrices, group.stored)
+    layout = lay_out(kernel, matrices, group.elementwise)
     tile, parts, rounds = layout.tile, matrices.parts, layout.terms.count
     grid = (parts, matrices.extent("batch"), layout.rows.count, layout.columns.count)
     part, batch_number, row_number, column_number = split_task(kernel, *grid)
     batch = variable(batch_number, grid[1])
     rows, columns = layout.rows.at(kernel, row_number), layout.columns.at(kernel, column_number)
+
+    stripes = (grid[1], grid[2], matrices.extent("column") // matrices.adjacent_columns)
+    stripe = divmod(columns.at(0), matrices.adjacent_columns)[0]
+    own = ravel([batch, variable(row_number, grid[2]), stripe], stripes)
+    epilogue = Epilogue(group, own, math.prod(stripes), columns)
 
     # With all terms in one round, sums are finished at once and one row of tiles holds them all.
     stride = round_up(layout.columns.size, tile.width)
@@ -62,10 +69,8 @@ def contraction(kernel: Kernel, group: Group) -> Launch:
                 for row in strip.each():
                     for column in columns.vectors():
                         address = kernel.offsets(held, row.local * stride, column.local)
-                        finish(
-                            kernel, group, address, in_result(row.index, column.index), column.mask
-                        )
-    return kernel.launch("contraction", grid[0] * grid[1] * grid[2] * grid[3])
+                        epilogue.finish(address, in_result(row.index, column.index), column.mask)
+    return epilogue.launches("contraction", math.prod(grid))
 
 
 def _each_term(layout: Layout, terms: Block) -> Iterator[Place]:

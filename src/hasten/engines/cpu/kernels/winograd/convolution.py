@@ -6,13 +6,15 @@ from hasten.compiler.graph import Node, behind_reshapes
 from hasten.compiler.passes.fusion import Group
 from hasten.engines.cpu.emit.kernel import Kernel, Launch
 from hasten.engines.cpu.emit.spans import Place, Span, even_share, split_task
+from hasten.engines.cpu.kernels.epilogue import Epilogue
 from hasten.engines.cpu.kernels.lookahead import Lookahead
-from hasten.engines.cpu.kernels.tile import Sums, finish
+from hasten.engines.cpu.kernels.planes import Planes
+from hasten.engines.cpu.kernels.tile import Sums
 from hasten.engines.cpu.kernels.winograd.ops import Tiling, WinogradConvolution, WinogradFilter
-from hasten.engines.cpu.kernels.winograd.patches import Patches, Planes, corner, store_term
+from hasten.engines.cpu.kernels.winograd.patches import Patches, store_term
 from hasten.engines.cpu.kernels.winograd.transforms import from_points, to_points
 from hasten.engines.emit.evaluator import Evaluator
-from hasten.engines.emit.index import Index, ravel
+from hasten.engines.emit.index import Index, ravel, variable
 
 # The tiles in a block: where the filters fit in the second-level cache, and where they do not.
 _MOST_TILES = 24
@@ -47,7 +49,7 @@ def transform_filters(kernel: Kernel, node: Node) -> Launch:
     return kernel.launch("winograd_filter", grid[0] * grid[1])
 
 
-def convolve(kernel: Kernel, group: Group) -> Launch:
+def convolve(kernel: Kernel, group: Group) -> list[Launch]:
     """A task transforms a block of tiles, and takes it through a share of the filters."""
     node = group.members[0]
     assert isinstance(node.op, WinogradConvolution)
@@ -55,11 +57,14 @@ def convolve(kernel: Kernel, group: Group) -> Launch:
     image, weights = node.inputs
     block = _tiles_in_block(kernel, tiling, weights, tile.rows)
     blocks = -(-tiling.tiles // block)
-    share = even_share(tiling.filters, tiling.filters * blocks // kernel.target.threads, tile.width)
+    share = tile.width * even_share(
+        weights.shape[0], weights.shape[0] * blocks // kernel.target.threads
+    )
     grid = (blocks, -(-tiling.filters // share))
     block_number, share_number = split_task(kernel, *grid)
     tiles = Span.whole(kernel, tiling.tiles).part(block_number * block, block)
     filters = Span.whole(kernel, tiling.filters).part(share_number * share, share)
+    epilogue = Epilogue(group, variable(block_number, blocks), blocks, filters)
 
     terms = weights.shape[2]
     patches = Planes.allocate(kernel, tiling.points, block, terms)
@@ -67,9 +72,7 @@ def convolve(kernel: Kernel, group: Group) -> Launch:
     matrices = [each.image for each in tiling.transforms]
     for half in range(tiling.packing):
         channels = Span(kernel, terms, half * terms, terms, terms)
-        Patches(tiling, image, tiling.before, matrices, channels).transform(
-            tiles, patches, half > 0
-        )
+        Patches(image, tiling.in_image, matrices, channels).transform(tiles, patches, half > 0)
     strips, panels = -(-block // tile.rows), -(-filters.most // tile.width)
     ahead = Lookahead(kernel, tiling.tiles, block, panels * tiling.points * strips)
     for first_filter, panel in filters.parts(tile.width):
@@ -91,8 +94,8 @@ def convolve(kernel: Kernel, group: Group) -> Launch:
                     )
                 sums.store(products.at(point, first), products.row_stride)
         for place in tiles.each():
-            _finish_tile(group, tiling, products, place, panel)
-    return kernel.launch("winograd_convolution", grid[0] * grid[1])
+            _finish_tile(epilogue, tiling, products, place, panel)
+    return epilogue.launches("winograd_convolution", grid[0] * grid[1])
 
 
 def _tiles_in_block(kernel: Kernel, tiling: Tiling, weights: Node, rows: int) -> int:
@@ -103,8 +106,10 @@ def _tiles_in_block(kernel: Kernel, tiling: Tiling, weights: Node, rows: int) ->
     return even_share(tiling.tiles, int(most), rows)
 
 
-def _finish_tile(group: Group, tiling: Tiling, products: Planes, tile: Place, panel: Span) -> None:
-    kernel, (height, width) = panel.kernel, tiling.tile
+def _finish_tile(
+    epilogue: Epilogue, tiling: Tiling, products: Planes, tile: Place, panel: Span
+) -> None:
+    kernel, (height, width) = panel.kernel, (line.tile for line in tiling.lines)
     results = Planes.allocate(kernel, height, width, panel.most)
     for place in panel.vectors():
         values = products.gather(tiling.points, tile.local, place.local)
@@ -112,15 +117,5 @@ def _finish_tile(group: Group, tiling: Tiling, products: Planes, tile: Place, pa
             for j, value in enumerate(line):
                 kernel.store(results.at(i, j, place.local), value)
 
-    sample, *starts = corner(tiling, tile.index)
-    rows, columns = (
-        Span.whole(kernel, extent).part(kernel.number(start), size)
-        for start, extent, size in zip(starts, tiling.size, tiling.tile, strict=True)
-    )
-    shape = (tiling.batch, *tiling.size, tiling.filters)
-    for row in rows.each():
-        for column in columns.each():
-            for place in panel.vectors():
-                index = ravel([sample, row.index, column.index, place.index], shape)
-                address = results.at(row.local, column.local, place.local)
-                finish(kernel, group, address, index, place.mask)
+    shape = (tiling.batch, *(line.size for line in tiling.lines), tiling.filters)
+    epilogue.finish_tile(results, tiling.in_result(tile.index), (height, width), shape, panel)

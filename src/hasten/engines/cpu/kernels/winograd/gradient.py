@@ -6,9 +6,10 @@ from hasten.compiler.graph import Node, behind_reshapes
 from hasten.engines.cpu.emit.kernel import Kernel, Launch
 from hasten.engines.cpu.emit.spans import Span, split_task
 from hasten.engines.cpu.kernels.lookahead import Lookahead
+from hasten.engines.cpu.kernels.planes import Planes
 from hasten.engines.cpu.kernels.tile import Sums, Tile
 from hasten.engines.cpu.kernels.winograd.ops import WinogradGradient
-from hasten.engines.cpu.kernels.winograd.patches import Patches, Planes
+from hasten.engines.cpu.kernels.winograd.patches import Patches
 from hasten.engines.cpu.kernels.winograd.transforms import from_points
 from hasten.engines.emit.index import Index, ravel, variable
 from hasten.engines.emit.writer import round_up
@@ -24,8 +25,7 @@ def filter_gradient(kernel: Kernel, node: Node) -> Launch:
     channels = Span.whole(kernel, tiling.channels).part(row_number * height, height)
     filters = Span.whole(kernel, tiling.filters).part(column_number * width, width)
     terms = tiling.tiles // tiling.packing
-    first_tile = part * terms // parts
-    own = Span(kernel, tiling.tiles, first_tile, (part + 1) * terms // parts - first_tile, terms)
+    own = replace(Span.share(kernel, terms, part, parts), extent=tiling.tiles)
 
     tile = Tile.covering(kernel.target, channels.most, filters.most)
     height, width = round_up(channels.most, tile.rows), round_up(filters.most, tile.width)
@@ -34,8 +34,8 @@ def filter_gradient(kernel: Kernel, node: Node) -> Launch:
     right = Planes.allocate(kernel, tiling.points, block, width)
     totals = Planes.allocate(kernel, tiling.points, height, width)
     image, gradient = node.inputs
-    pixels = Patches(tiling, image, tiling.before, [t.image for t in tiling.transforms], channels)
-    gradients = Patches(tiling, gradient, (0, 0), [t.result for t in tiling.transforms], filters)
+    pixels = Patches(image, tiling.in_image, [t.image for t in tiling.transforms], channels)
+    gradients = Patches(gradient, tiling.in_result, [t.result for t in tiling.transforms], filters)
     strips, panels = height // tile.rows, width // tile.width
     ahead = Lookahead(kernel, tiling.tiles, block, tiling.points * panels * strips)
     for done, tiles in own.parts(block):

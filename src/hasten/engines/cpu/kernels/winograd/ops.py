@@ -7,55 +7,55 @@ from dataclasses import dataclass
 from hasten.compiler.builder import Builder
 from hasten.compiler.graph import (
     FLOAT32,
-    Constant,
     Convolution,
-    Iota,
     Node,
     Product,
     Shape,
-    View,
-    behind_reshapes,
+    Slide,
 )
 from hasten.engines.cpu.emit.spans import even_share
 from hasten.engines.cpu.kernels.contraction.pairs import paired_cost
+from hasten.engines.cpu.kernels.pixels import in_memory
 from hasten.engines.cpu.kernels.tile import Tile
-from hasten.engines.cpu.kernels.winograd.transforms import POINTS, Transforms, transforms
+from hasten.engines.cpu.kernels.winograd.lines import Line
+from hasten.engines.cpu.kernels.winograd.transforms import Transforms
 from hasten.engines.cpu.target import Target
+from hasten.engines.emit.index import Index, unravel
 from hasten.engines.emit.writer import round_up
 
+# The share of the direct sum's cost below which Winograd's method is used.
+WORTH_IT = 0.8
 # What moving one float through a transform costs, in multiplications.
 _TRANSFORM_COST = 10
 _PAIRING_COST = 3
 # Filters are too large for the caches that the other transforms work in.
 _FILTER_COST = 50
-# The channels and the filters whose gradient one task sums.
-_GRADIENT_BLOCK = 96
+# By `packing`. In bf16, a patch of six is off by up to 1.2% and the direct sum by 0.24%.
+_LARGEST_PATCH = {1: 8, 2: 6}
+# A transform is written out for each of them.
+_MOST_POINTS = 144
+# The channels and the filters whose gradient one task sums: fewer if threads would idle.
+_GRADIENT_BLOCKS = (96, 64, 32)
+_FEWEST_TILES = 64
 
 
 @dataclass(frozen=True)
 class Tiling:
-    """A stride-one convolution in two dimensions, cut into tiles. `size` is its result's.
+    """A convolution in two dimensions, cut into tiles.
 
     With a `packing` of 2 its products are in bf16. Each term is then a pair: of two channels, or
     for a filter's gradient of two tiles, one from each half.
     """
 
     batch: int
-    size: Shape
-    taps: Shape
-    before: Shape
-    patch: Shape
+    lines: tuple[Line, ...]
     channels: int
     filters: int
     packing: int
 
     @property
-    def tile(self) -> Shape:
-        return tuple(patch - taps + 1 for patch, taps in zip(self.patch, self.taps, strict=True))
-
-    @property
     def grid(self) -> Shape:
-        return (self.batch, *(-(-n // tile) for n, tile in zip(self.size, self.tile, strict=True)))
+        return (self.batch, *(line.count for line in self.lines))
 
     @property
     def tiles(self) -> int:
@@ -64,15 +64,29 @@ class Tiling:
     @property
     def reach(self) -> int:
         """How far into the image a patch reaches, in tiles of row-major order."""
-        return -(-self.grid[2] * self.patch[0] // self.tile[0])
+        return -(-self.grid[2] * len(self.lines[0].pixels) // self.lines[0].step)
 
     @property
     def points(self) -> int:
-        return math.prod(self.patch)
+        return math.prod(line.points for line in self.lines)
+
+    @property
+    def taps(self) -> Shape:
+        return tuple(line.taps for line in self.lines)
 
     @property
     def transforms(self) -> list[Transforms]:
-        return list(map(transforms, self.patch, self.taps))
+        return [line.transforms for line in self.lines]
+
+    def in_image(self, tile: Index) -> list[Index]:
+        """The sample, row and column of a tile's first pixel."""
+        sample, *counts = unravel(tile, self.grid)
+        axes = zip(counts, self.lines, strict=True)
+        return [sample, *(count * line.step + line.pixels.start for count, line in axes)]
+
+    def in_result(self, tile: Index) -> list[Index]:
+        sample, *counts = unravel(tile, self.grid)
+        return [sample, *(n * line.tile for n, line in zip(counts, self.lines, strict=True))]
 
     def cost(self, lanes: int, of_filter: bool) -> float:
         if (self.tiles if of_filter else self.channels) % self.packing:
@@ -119,34 +133,25 @@ def winograd(
     target: Target, builder: Builder, op: Convolution, image: Node, other: Node, shape: Shape
 ) -> Node | None:
     """The convolution by Winograd's method, or None where the direct sum is quicker."""
-    is_plain = all(s.stride == s.dilation == s.input_dilation == 1 for s in op.slides)
-    if op.groups > 1 or len(op.slides) not in (1, 2) or not is_plain:
+    if op.groups > 1 or len(op.slides) not in (1, 2):
         return None
     result, weights = (other.shape, shape) if op.of_filter else (shape, other.shape)
     packings = (1, 2) if op.may_round and target.has_bf16 else (1,)
-    flat = (1,) * (2 - len(op.slides))
-    before = (0,) * len(flat) + tuple(slide.before for slide in op.slides)
-    size, taps = flat + result[1:-1], flat + weights[:-2]
-    patches = [[n for n in POINTS if n > count] if count > 1 else [1] for count in taps]
-    tilings = [
-        Tiling(result[0], size, taps, before, patch, weights[-2], weights[-1], packing)
-        for patch in itertools.product(*patches)
-        for packing in packings
-        if packing == 1 or 5 not in patch  # Its points lose more to rounding than those of six.
-    ]
+    tilings = [each for packing in packings for each in _tilings(op, result, weights, packing)]
     tiling = min(tilings, key=lambda each: each.cost(target.lanes, op.of_filter), default=None)
-    pixels, window = math.prod(result[:-1]), math.prod(weights[:-1])
+    pixels = math.prod(result[:-1]) // math.prod(slide.input_dilation for slide in op.slides)
+    window = math.prod(weights[:-1])
     direct: float = pixels * window * round_up(weights[-1], target.lanes)
     if 2 in packings:
         rows, terms = (window, pixels) if op.of_filter else (pixels, window)
         direct *= paired_cost(rows, weights[-1], terms)
-    if tiling is None or tiling.cost(target.lanes, op.of_filter) > 0.8 * direct:
+    if tiling is None or tiling.cost(target.lanes, op.of_filter) > WORTH_IT * direct:
         return None
 
-    image = _in_memory(builder, image, flat)
+    image = in_memory(builder, image)
     if op.of_filter:
         return builder.reshape(
-            _gradient(target, builder, tiling, image, _in_memory(builder, other, flat)), shape
+            _gradient(target, builder, tiling, image, in_memory(builder, other)), shape
         )
     tile = Tile.covering(target, tiling.tiles, tiling.filters)
     terms = tiling.channels // tiling.packing
@@ -155,27 +160,28 @@ def winograd(
     return builder.add(WinogradConvolution(tiling, tile), (image, filters), shape, FLOAT32)
 
 
-def _in_memory(builder: Builder, image: Node, flat: Shape) -> Node:
-    if isinstance(behind_reshapes(image).op, View | Iota | Constant):
-        image = builder.store(image)
-    return builder.reshape(image, (image.shape[0], *flat, *image.shape[1:]))
+def _tilings(op: Convolution, result: Shape, weights: Shape, packing: int) -> list[Tiling]:
+    flat = (1,) * (2 - len(op.slides))
+    slides = (Slide(),) * len(flat) + op.forward_slides
+    axes = zip(slides, flat + weights[:-2], flat + result[1:-1], strict=True)
+    choices = itertools.product(*(Line.all_for(*axis, _LARGEST_PATCH[packing]) for axis in axes))
+    tilings = [Tiling(result[0], lines, weights[-2], weights[-1], packing) for lines in choices]
+    return [tiling for tiling in tilings if tiling.points <= _MOST_POINTS]
 
 
 def _gradient(
     target: Target, builder: Builder, tiling: Tiling, image: Node, gradient: Node
 ) -> Node:
-    channels, filters = (
-        even_share(count, _GRADIENT_BLOCK, target.lanes)
-        for count in (tiling.channels, tiling.filters)
-    )
-    blocks = -(-tiling.channels // channels) * -(-tiling.filters // filters)
+    most_parts = max(1, tiling.tiles // tiling.packing // _FEWEST_TILES)
+    for side in _GRADIENT_BLOCKS:
+        channels, filters = (
+            even_share(count, side, target.lanes) for count in (tiling.channels, tiling.filters)
+        )
+        blocks = -(-tiling.channels // channels) * -(-tiling.filters // filters)
+        if blocks * most_parts >= target.threads:
+            break
     wanted = 2 * target.threads if target.threads > 1 else 1
     parts = wanted // math.gcd(wanted, blocks) if blocks < 4 * wanted else 1
-    shape = (
-        max(1, min(parts, tiling.tiles // tiling.packing // 64)),
-        *tiling.taps,
-        tiling.channels,
-        tiling.filters,
-    )
+    shape = (min(parts, most_parts), *tiling.taps, tiling.channels, tiling.filters)
     op = WinogradGradient(tiling, (channels, filters))
     return builder.reduce("add", builder.add(op, (image, gradient), shape, FLOAT32), [0])

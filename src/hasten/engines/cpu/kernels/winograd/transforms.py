@@ -1,6 +1,7 @@
 """The transforms, derived from their interpolation points, and the code that applies them."""
 
 import functools
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,13 +12,14 @@ from hasten.engines.emit.function import Value
 Row = Sequence[Fraction]
 Matrix = Sequence[Row]
 
-# The finite points for each patch size. For six, these lose about half as much to rounding as the
-# usual 0, 1, -1, 2, -2, and every entry of the image and result transforms is exact in float32.
+# The finite points for each size of patch: short fractions that lose little to rounding.
+# In two dimensions these lose about 1.7, 2.6, 4.8, 9.7 and 21 times as much as the direct sum.
 POINTS = {
-    1: (),
     4: ("0", "1", "-1"),
-    5: ("0", "1", "-1", "1/2"),
+    5: ("3/8", "-3/8", "5/4", "-5/4"),
     6: ("0", "5/8", "-5/8", "3/2", "-3/2"),
+    7: ("1/4", "-1/4", "7/8", "-7/8", "7/4", "-7/4"),
+    8: ("0", "1/2", "-1/2", "1", "-1", "2", "-2"),
 }
 
 
@@ -32,6 +34,9 @@ class Transforms:
 
 @functools.cache
 def transforms(patch: int, taps: int) -> Transforms:
+    if taps == 1:
+        same = [[Fraction(i == j) for j in range(patch)] for i in range(patch)]
+        return Transforms(same, [[Fraction(1)]] * patch, same)
     points = [Fraction(point) for point in POINTS[patch]]
     others = [[other for other in points if other != point] for point in points]
 
@@ -77,14 +82,13 @@ def from_points(matrices: Sequence[Matrix], values: Sequence[Value]) -> list[lis
 
 def _mirrored(matrix: Matrix) -> dict[int, tuple[Row, Row]]:
     """Rows for opposite points are the sum and the difference of two rows that are half zeros."""
-    points = [Fraction(point) for point in POINTS[len(matrix)]]
     return {
         j: (
-            [(a + b) / 2 for a, b in zip(matrix[j], matrix[j + 1], strict=True)],
-            [(a - b) / 2 for a, b in zip(matrix[j], matrix[j + 1], strict=True)],
+            [(a + b) / 2 for a, b in zip(first, second, strict=True)],
+            [(a - b) / 2 for a, b in zip(first, second, strict=True)],
         )
-        for j in range(len(points) - 1)
-        if points[j] == -points[j + 1]
+        for j, (first, second) in enumerate(itertools.pairwise(matrix))
+        if first != second and list(map(abs, first)) == list(map(abs, second))
     }
 
 

@@ -1,0 +1,75 @@
+"""The rest of a product's group, done before the product's result leaves the cache."""
+
+import dataclasses
+from collections.abc import Sequence
+
+from hasten.compiler.graph import Input, Node, Reduce, Shape
+from hasten.compiler.passes.fusion import Group
+from hasten.engines.cpu.emit.kernel import Kernel, Launch
+from hasten.engines.cpu.emit.spans import Block, Span
+from hasten.engines.cpu.kernels.planes import Planes
+from hasten.engines.cpu.kernels.reduction import reduction
+from hasten.engines.emit.evaluator import Evaluator
+from hasten.engines.emit.function import Value
+from hasten.engines.emit.index import Index, ravel
+from hasten.engines.emit.writer import element_of
+
+
+class Epilogue:
+    """A task does some `channels` of one `part` of the result.
+
+    Each part has subtotals of its own for the group's sums, and a second launch adds those up.
+    """
+
+    def __init__(self, group: Group, part: Index, parts: int, channels: Span | Block) -> None:
+        self._kernel = kernel = channels.kernel
+        self._group, self._part = group, part
+        self._stored = [node for node in group.stored if node not in group.reductions]
+        self._subtotals = {
+            node: Node(Input(0), (), (parts, node.size), node.dtype) for node in group.reductions
+        }
+        for subtotals in self._subtotals.values():
+            zero = kernel.constant(0, element_of(subtotals.dtype))
+            for place in channels.vectors():
+                kernel.write(subtotals, self._own(subtotals, place.index), zero, place.mask)
+
+    def _own(self, subtotals: Node, index: Index) -> Index:
+        return ravel([self._part, divmod(index, subtotals.shape[1])[1]], subtotals.shape)
+
+    def finish(self, sums: Value, index: Index, mask: Value | None) -> None:
+        """For the vector of the product that lies at `sums`."""
+        kernel, evaluator = self._kernel, Evaluator(self._kernel, mask)
+        evaluator.known[self._group.members[0], index] = kernel.load(sums, kernel.lanes)
+        for node, subtotals in self._subtotals.items():
+            place = self._own(subtotals, index)
+            before = kernel.read(subtotals, place, mask, changes=True)
+            kernel.write(subtotals, place, before + evaluator.at(node.inputs[0], index), mask)
+        evaluator.write(self._stored, index)
+
+    def finish_tile(
+        self, results: Planes, corner: Sequence[Index], tile: Shape, shape: Shape, channels: Span
+    ) -> None:
+        """For those pixels of a tile of an image that lie within its `shape`."""
+        kernel, (sample, *starts) = self._kernel, corner
+        rows, columns = (
+            Span.whole(kernel, extent).part(kernel.number(start), size)
+            for start, extent, size in zip(starts, shape[1:3], tile, strict=True)
+        )
+        for row in rows.each():
+            for column in columns.each():
+                for place in channels.vectors():
+                    index = ravel([sample, row.index, column.index, place.index], shape)
+                    self.finish(results.at(row.local, column.local, place.local), index, place.mask)
+
+    def launches(self, name: str, tasks: int) -> list[Launch]:
+        first = self._kernel.launch(name, tasks)
+        if not self._subtotals:
+            return [first]
+        totals = {
+            Node(Reduce("add", (0,)), (subtotals,), (node.size,), node.dtype): node
+            for node, subtotals in self._subtotals.items()
+        }
+        group = Group(0, next(iter(self._subtotals.values())).size, list(totals))
+        second = reduction(Kernel(self._kernel.target, set(self._subtotals.values())), group)
+        buffers = tuple(totals.get(node, node) for node in second.buffers)
+        return [first, dataclasses.replace(second, buffers=buffers)]

@@ -1,0 +1,32 @@
+"""A kernel's own arrays of three axes."""
+
+from dataclasses import dataclass
+
+from hasten.engines.cpu.emit.kernel import Kernel, odd_lines
+from hasten.engines.emit.function import Integer, Value
+from hasten.engines.emit.writer import round_up
+
+
+@dataclass(frozen=True)
+class Planes:
+    """Scratch memory that holds a matrix for each plane."""
+
+    kernel: Kernel
+    start: Value
+    row_stride: int
+    plane_stride: int
+
+    @staticmethod
+    def allocate(kernel: Kernel, planes: int, rows: int, columns: int) -> "Planes":
+        row_stride = round_up(columns, kernel.lanes)
+        plane_stride = odd_lines(rows * row_stride)
+        return Planes(kernel, kernel.scratch(planes * plane_stride), row_stride, plane_stride)
+
+    def at(self, plane: Integer, row: Integer, column: Integer = 0) -> Value:
+        return self.kernel.offsets(
+            self.start, plane * self.plane_stride, row * self.row_stride, column
+        )
+
+    def gather(self, planes: int, row: Integer, column: Integer) -> list[Value]:
+        """One vector from each plane."""
+        return [self.kernel.load(self.at(p, row, column), self.kernel.lanes) for p in range(planes)]
