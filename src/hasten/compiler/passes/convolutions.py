@@ -6,7 +6,16 @@ from collections.abc import Callable, Sequence
 
 from hasten.compiler.builder import Builder, replaced, rewrite
 from hasten.compiler.einsum import einsum
-from hasten.compiler.graph import Axis, Convolution, Graph, Node, Shape, Slide, View
+from hasten.compiler.graph import (
+    Axis,
+    Convolution,
+    Graph,
+    Node,
+    Shape,
+    Slide,
+    View,
+    behind_reshapes,
+)
 
 # An engine's own way to do some convolutions: (builder, op, image, kernel, shape) -> result.
 Shortcut = Callable[[Builder, Convolution, Node, Node, Shape], Node | None]
@@ -110,7 +119,7 @@ def _padded(
         unit = lines.shape[axis] // image.shape[axis]
         if slide.before or reach > image.shape[axis]:
             padded = builder.slice(padded, axis, -slide.before * unit, reach * unit)
-    if padded is lines:
+    if padded is lines and not isinstance(behind_reshapes(image).op, View):
         return image, slides
     shape = (*padded.shape[:-1], padded.shape[-1] // image.shape[-1], image.shape[-1])
     unpadded = [dataclasses.replace(slide, before=0) for slide in slides]

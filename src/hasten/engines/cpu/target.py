@@ -26,6 +26,11 @@ INSTRUCTION_SETS = {
 }
 
 
+# In instructions. Below the second, moving data between cores costs more than sharing saves.
+_SHORTEST_TASK = 8000
+_WORTH_SHARING = 40_000
+
+
 @dataclass(frozen=True)
 class Target:
     isa: str
@@ -44,4 +49,6 @@ class Target:
     def tasks_for(self, instructions: float) -> int:
         """Enough tasks to even out the threads, but none so short that handing it over shows."""
         most = 8 * self.threads if self.threads > 1 else 1
-        return max(1, min(most, int(instructions) // 8000))
+        return (
+            min(most, int(instructions) // _SHORTEST_TASK) if instructions > _WORTH_SHARING else 1
+        )

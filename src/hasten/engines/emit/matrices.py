@@ -45,6 +45,10 @@ class Matrices:
             "".join(self._groups.get(name) or self._letters.get(name, "")) for name in names
         )
 
+    def has_terms_first(self, which: str) -> bool:
+        """As both operands of a weight's gradient do."""
+        return self.letters(which).startswith(self.letters("term"))
+
     def extent(self, group: str) -> int:
         return math.prod(self.shape(group))
 

@@ -1,7 +1,8 @@
 """A function that does one task of a launch, and its reads and writes of memory."""
 
+import contextlib
 import hashlib
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 
 from hasten.compiler.graph import Node
@@ -71,6 +72,13 @@ class Kernel(Llvm):
         self.declarations |= dict.fromkeys((*other.text, f"{name} = private constant {table}"))
         for task in map(self.integer, self.loop(other.tasks)):
             self.statement(f"call void @{other.symbol}({bases}, ptr {name}, {task}, {scratch})")
+
+    @contextlib.contextmanager
+    def widened(self, factor: int) -> Iterator[None]:
+        """With vectors of several registers, long chains of instructions overlap each other."""
+        self.lanes *= factor
+        yield
+        self.lanes //= factor
 
     def buffer(self, node: Node) -> Value:
         if node not in self._buffers:
@@ -167,6 +175,12 @@ class Kernel(Llvm):
 
     def paired(self, first: Value, second: Value) -> Value:
         return bf16.paired(self, self.target.isa, first, second)
+
+    def clear_registers(self) -> None:
+        """Send every vector to memory, or LLVM may spill inside a loop that needs them all."""
+        prefix = "v" if self.target.isa == "neon" else "xmm"
+        names = ",".join(f"~{{{prefix}{number}}}" for number in range(self.target.registers))
+        self.statement(f'call void asm sideeffect "", "{names}"()')
 
     def prefetch(self, address: Value) -> None:
         """Ask for a line in the second-level cache. Any address is safe."""

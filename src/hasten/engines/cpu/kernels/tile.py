@@ -49,6 +49,7 @@ class Sums:
         self.kernel, self.tile = kernel, tile
         in_bf16 = functools.partial(bf16.add_products, kernel, kernel.target.isa)
         self._add_product = in_bf16 if is_paired else kernel.fma
+        kernel.clear_registers()
         zero = kernel.constant(0, "float", tile.lanes)
         self.cells = [[kernel.cell(zero) for _ in range(tile.vectors)] for _ in range(tile.rows)]
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 
+from hasten.compiler.graph import Node
 from hasten.compiler.passes.fusion import Group
 from hasten.engines.cpu.emit.kernel import Kernel, Launch
 from hasten.engines.cpu.emit.spans import Block, Place, split_task
@@ -10,8 +11,10 @@ from hasten.engines.cpu.kernels.contraction.layout import Feed, Layout, lay_out
 from hasten.engines.cpu.kernels.contraction.operands import Left, Right
 from hasten.engines.cpu.kernels.contraction.pairs import is_paired
 from hasten.engines.cpu.kernels.epilogue import Epilogue
-from hasten.engines.cpu.kernels.lookahead import fetch_run
+from hasten.engines.cpu.kernels.lookahead import Lookahead, fetch_run
 from hasten.engines.cpu.kernels.tile import Sums
+from hasten.engines.emit.addressing import Survey
+from hasten.engines.emit.function import Integer
 from hasten.engines.emit.index import Index, ravel, variable
 from hasten.engines.emit.matrices import Matrices
 from hasten.engines.emit.writer import round_up
@@ -31,10 +34,7 @@ def contraction(kernel: Kernel, group: Group) -> list[Launch]:
     batch = variable(batch_number, grid[1])
     rows, columns = layout.rows.at(kernel, row_number), layout.columns.at(kernel, column_number)
 
-    stripes = (grid[1], grid[2], matrices.extent("column") // matrices.adjacent_columns)
-    stripe = divmod(columns.at(0), matrices.adjacent_columns)[0]
-    own = ravel([batch, variable(row_number, grid[2]), stripe], stripes)
-    epilogue = Epilogue(group, own, math.prod(stripes), columns)
+    epilogue = Epilogue(group, *_stripe(matrices, layout, batch, row_number, columns), columns)
 
     # With all terms in one round, sums are finished at once and one row of tiles holds them all.
     stride = round_up(layout.columns.size, tile.width)
@@ -46,6 +46,9 @@ def contraction(kernel: Kernel, group: Group) -> list[Launch]:
         index = matrices.index("result", batch=batch, row=row, column=column)
         return index + variable(part, parts) * (group.size // parts)
 
+    panels = stride // tile.width
+    ahead = Lookahead(kernel, rounds, 1, panels * -(-layout.rows.size // tile.rows))
+    streamed = _streamed(kernel, matrices, layout) if rounds > 1 else []
     for done in kernel.loop(count):
         is_last = kernel.compare("eq", done + 1, count)
         terms = layout.terms.at(kernel, first_round + done)
@@ -59,6 +62,8 @@ def contraction(kernel: Kernel, group: Group) -> list[Launch]:
                         for row in strip.each():
                             corner = in_result(row.index, columns.at(first_column))
                             fetch_run(kernel, group.streams, corner, tile.width)
+                step = first_row // tile.rows * panels + first_column // tile.width
+                ahead.fetch(streamed, first_round + done + 1, step)
                 totals = Sums(kernel, tile, is_paired(matrices.result))
                 for term in _each_term(layout, terms):
                     totals.add(left.addresses(first_row, term), right.address(first_column, term))
@@ -71,6 +76,26 @@ def contraction(kernel: Kernel, group: Group) -> list[Launch]:
                         address = kernel.offsets(held, row.local * stride, column.local)
                         epilogue.finish(address, in_result(row.index, column.index), column.mask)
     return epilogue.launches("contraction", math.prod(grid))
+
+
+def _stripe(
+    matrices: Matrices, layout: Layout, batch: Index, row_number: Integer, columns: Block
+) -> tuple[Index, int]:
+    """Tasks that differ only in their channels share a stripe. This one's, and their count."""
+    channels = matrices.adjacent_columns
+    counts = (matrices.extent("batch"), layout.rows.count, matrices.extent("column") // channels)
+    position = [batch, variable(row_number, counts[1]), divmod(columns.at(0), channels)[0]]
+    return ravel(position, counts), math.prod(counts)
+
+
+def _streamed(kernel: Kernel, matrices: Matrices, layout: Layout) -> list[Node]:
+    """The arrays that a task reads from end to end as it goes through the terms."""
+    nodes = []
+    for which, blocks in (("left", layout.rows), ("right", layout.columns)):
+        if blocks.count == 1 and matrices.has_terms_first(which):
+            reads = Survey([getattr(matrices, which)], matrices.index(which), kernel.stored).reads
+            nodes += [read.node for read in reads]
+    return list(dict.fromkeys(nodes))
 
 
 def _each_term(layout: Layout, terms: Block) -> Iterator[Place]:

@@ -23,6 +23,9 @@ from hasten.engines.emit.matrices import Matrices
 
 # Reads this many floats apart, or fewer, still look like one stream to the prefetcher.
 _NEAR = 128
+# Reading down columns comes back to each line many times, so such blocks have to be this small.
+_FIRST_CACHE = 8192
+_FEWEST_TERMS = 64
 
 
 class Feed(enum.Enum):
@@ -63,7 +66,10 @@ def lay_out(kernel: Kernel, matrices: Matrices, outputs: Sequence[Node]) -> Layo
         column_run = _column_run(kernel, matrices, outputs, right_run)
         tile = Tile.covering(kernel.target, extent("row"), column_run)
 
-    terms = Blocks.cut(extent("term"), math.gcd(extent("term"), *term_runs), BLOCK, lanes)
+    depth = BLOCK
+    if left is Feed.IN_PLACE and matrices.has_terms_first("left"):
+        depth = min(max(_FIRST_CACHE // (extent("row") + column_run), _FEWEST_TERMS), BLOCK)
+    terms = Blocks.cut(extent("term"), math.gcd(extent("term"), *term_runs), depth, lanes)
     work = matrices.result.size * extent("term") / matrices.parts / lanes
     wanted = min(kernel.target.tasks_for(work), 4 * kernel.target.threads)
     row_count, column_count = -(-extent("row") // BLOCK), -(-column_run // BLOCK)

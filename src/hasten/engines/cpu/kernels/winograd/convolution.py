@@ -18,7 +18,7 @@ from hasten.engines.emit.index import Index, ravel, variable
 
 # The tiles in a block: where the filters fit in the second-level cache, and where they do not.
 _MOST_TILES = 24
-_TILES_FOR_LARGE_FILTERS = 48
+_TILES_FOR_A_MEGABYTE = 48
 _SHARE_OF_CACHE = 0.6
 
 
@@ -102,7 +102,9 @@ def _tiles_in_block(kernel: Kernel, tiling: Tiling, weights: Node, rows: int) ->
     """As many as stay in the cache beside the filters, or enough to be worth fetching them."""
     each = 4 * tiling.points * sum(weights.shape[2:])
     room = kernel.target.l2_bytes * _SHARE_OF_CACHE - weights.nbytes
-    most = min(max(room // each, 2 * rows), _MOST_TILES) if room > 0 else _TILES_FOR_LARGE_FILTERS
+    most = min(max(room // each, 2 * rows), _MOST_TILES)
+    if room <= 0:
+        most = max(_TILES_FOR_A_MEGABYTE * min(kernel.target.l2_bytes / 2**20, 1), _MOST_TILES)
     return even_share(tiling.tiles, int(most), rows)
 
 
