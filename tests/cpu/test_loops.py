@@ -28,8 +28,8 @@ def with_gradients(function):
     return step
 
 
-def assert_like_xla(function, *arguments, **options):
-    actual, expected = fenced(function, *arguments, **options), jax.jit(function)(*arguments)
+def assert_like_xla(function, *arguments):
+    actual, expected = fenced(function, *arguments), jax.jit(function)(*arguments)
     for ours, theirs in zip(jax.tree.leaves(actual), jax.tree.leaves(expected), strict=True):
         assert_within("gradient", ours, theirs)
 
@@ -37,9 +37,9 @@ def assert_like_xla(function, *arguments, **options):
 @pytest.mark.parametrize(
     ("sizes", "reverse"), [((5, 13, 7, 37), False), ((4, 1, 9, 16), True), ((1, 6, 1, 5), False)]
 )
-def test_lstm_and_its_gradients_match_xla(sizes, reverse, isa):
+def test_lstm_and_its_gradients_match_xla(sizes, reverse):
     step = with_gradients(lambda *each: lstm(*each, reverse=reverse))
-    assert_like_xla(step, *lstm_arguments(*sizes), isa=isa)
+    assert_like_xla(step, *lstm_arguments(*sizes))
 
 
 def test_one_step_of_an_lstm_is_one_product_each_way():

@@ -78,17 +78,22 @@ class Index:
     def __init__(self, constant: int = 0, terms: Mapping[Term, int] | None = None) -> None:
         self.constant = constant
         self.terms = {t: step for t, step in (terms or {}).items() if step and t.extent > 1}
-        reaches = [step * (term.extent - 1) for term, step in self.terms.items()]
-        self.low = constant + sum(reach for reach in reaches if reach < 0)
-        self.high = constant + sum(reach for reach in reaches if reach > 0)
-        self.varies: bool = any(term.varies for term in self.terms)
-        self._hash = hash((constant, frozenset(self.terms.items())))
+        self.low, self.high, self.varies = constant, constant, False
+        for term, step in self.terms.items():  # One loop, since compiling spends most here.
+            if step < 0:
+                self.low += step * (term.extent - 1)
+            else:
+                self.high += step * (term.extent - 1)
+            self.varies = self.varies or term.varies
+        self._hash: int | None = None
 
     @staticmethod
     def of(term: Term) -> Index:
         return Index(0, {term: 1})
 
     def __hash__(self) -> int:
+        if self._hash is None:
+            self._hash = hash((self.constant, frozenset(self.terms.items())))
         return self._hash
 
     def __eq__(self, other: object) -> bool:

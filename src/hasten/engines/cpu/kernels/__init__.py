@@ -10,6 +10,7 @@ from hasten.compiler.passes.channel_sums import mark_channel_sums
 from hasten.compiler.passes.convolutions import expand_convolutions
 from hasten.compiler.passes.fusion import Group
 from hasten.compiler.passes.long_reductions import split_long_reductions
+from hasten.compiler.passes.lookups import multiply_tables
 from hasten.compiler.passes.moments import share_moments
 from hasten.compiler.passes.transposes import fold_transposes
 from hasten.engines.cpu.emit.kernel import Kernel, Launch
@@ -32,7 +33,7 @@ class Kernels:
 
     def prepared(self, graph: Graph) -> Graph:
         target = self.target
-        graph = self._in_products(rewrite_bodies(graph, self._with_packed_weights))
+        graph = self._in_products(multiply_tables(rewrite_bodies(graph, self._with_packed_weights)))
         graph = pair_terms(tile_attention(graph, target.l2_bytes // 4, target.threads), target)
         graph = mark_channel_sums(share_moments(split_long_sums(graph, target)))
         return split_long_reductions(graph)
