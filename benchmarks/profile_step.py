@@ -162,11 +162,13 @@ def profile(name, work, engine, stopwatch, options):
     step, program, launches, buffers = compiled_step(work, engine)
     peak = stopwatch.peak(engine.in_bf16)
     times, whole = stopwatch.seconds(program, buffers, options.rounds)
+    peak = max(peak, stopwatch.peak(engine.in_bf16))  # On a shared machine it wanders.
     rows, kinds = defaultdict(lambda: np.zeros(4)), defaultdict(float)
     for (launch, group), seconds in zip(launches, times, strict=True):
         moved = sum(node.nbytes for node in launch.buffers)
         row = (launch.name, launch.tasks, description(group), launch.symbol)
-        rows[row] += (seconds, operations(group.members[0]), moved, 1)
+        flops = 0 if launch.name.endswith("reduction") else operations(group.members[0])
+        rows[row] += (seconds, flops, moved, 1)
         kinds[launch.name] += seconds
 
     done, direct = sum(row[1] for row in rows.values()), 2 * multiplications(step.eqns)
