@@ -1,79 +1,11 @@
-from dataclasses import dataclass
-
 import jax
 import numpy as np
 import pytest
-from support.engine import compiled, fenced, normal
+from support.convolutions import Case
+from support.engine import fenced, launches
 from support.tolerances import assert_within
 
-
-@dataclass
-class Case:
-    image: tuple
-    taps: tuple
-    filters: int
-    padding: tuple = ()
-    stride: tuple = ()
-    dilation: tuple = ()
-    spread: tuple = ()  # Zeros between the inputs: a transposed convolution.
-    groups: int = 1
-
-    def __post_init__(self):
-        self.padding = self.padding or ((0, 0),) * len(self.taps)
-        for name in ("stride", "dilation", "spread"):
-            setattr(self, name, getattr(self, name) or (1,) * len(self.taps))
-
-    def convolve(self, image, kernel):
-        space = "XYZ"[: len(self.taps)]
-        return jax.lax.conv_general_dilated(
-            image,
-            kernel,
-            self.stride,
-            self.padding,
-            self.spread,
-            self.dilation,
-            (f"N{space}C", f"{space}IO", f"N{space}C"),
-            self.groups,
-        )
-
-    def all_passes(self, image, kernel, gradient):
-        result, backward = jax.vjp(self.convolve, image, kernel)
-        return result, *backward(gradient)
-
-    def arguments(self):
-        kernel = (*self.taps, self.image[-1] // self.groups, self.filters)
-        image, kernel = normal(0, self.image, kernel)
-        # A mean of zero would hide errors that cancel, and ReLU's results have none.
-        return np.abs(image), kernel, *normal(1, jax.eval_shape(self.convolve, image, kernel).shape)
-
-    def in_float64(self, image, kernel, gradient):
-        image, kernel, gradient = (each.astype(float) for each in (image, kernel, gradient))
-        axes = list(zip(self.image[1:-1], self.padding, self.spread, strict=True))
-        extents = [before + (n - 1) * spread + 1 + after for n, (before, after), spread in axes]
-        inside = (..., *(slice(p[0], p[0] + (n - 1) * s + 1, s) for n, p, s in axes), slice(None))
-        padded = np.zeros((len(image), *extents, image.shape[-1]))
-        padded[inside] = image
-        result, of_padded, of_kernel = (np.zeros(a.shape) for a in (gradient, padded, kernel))
-        depth, share = kernel.shape[-2], self.filters // self.groups
-        for *tap, group in np.ndindex(*self.taps, self.groups):
-            steps = zip(tap, self.dilation, self.stride, gradient.shape[1:-1], strict=True)
-            window = [slice(t * d, t * d + (count - 1) * s + 1, s) for t, d, s, count in steps]
-            window = (..., *window, slice(group * depth, (group + 1) * depth))
-            filters = (..., slice(group * share, (group + 1) * share))
-            weights = kernel[*tap][filters]
-            result[filters] += padded[window] @ weights
-            of_padded[window] += gradient[filters] @ weights.T
-            of_kernel[*tap][filters] = padded[window].reshape(-1, depth).T @ gradient[
-                filters
-            ].reshape(-1, share)
-        return result, of_padded[inside], of_kernel
-
-    def check(self, isa, threads=2, expect=None):
-        arguments = self.arguments()
-        actual = fenced(self.all_passes, *arguments, isa=isa, threads=threads, expect=expect)
-        for ours, exact in zip(actual, self.in_float64(*arguments), strict=True):
-            assert_within("winograd", ours, exact)
-
+from hasten.engines.cpu.kernels.winograd import ops
 
 SAME = ((1, 1), (1, 1))
 WINOGRAD = [
@@ -81,6 +13,7 @@ WINOGRAD = [
     Case((7, 17, 9, 24), (3, 3), 70, SAME),
     Case((5, 18, 18, 200), (3, 3), 113, ((2, 0), (0, 1))),
     Case((301, 2, 2, 64), (3, 3), 64, SAME),
+    Case((11, 12, 24, 48), (3, 3), 56, SAME),
 ]
 
 
@@ -89,10 +22,24 @@ def test_winograd_matches_float64_in_all_three_passes(case, isa):
     case.check(isa, expect="winograd")
 
 
+@pytest.mark.parametrize(
+    "case",
+    [
+        Case((4, 16, 21, 17), (3, 3), 20, ((0, 1), (1, 1)), stride=(2, 2)),
+        Case((3, 20, 15, 9), (5, 4), 19, ((1, 2), (3, 0)), stride=(2, 1)),
+        Case((3, 9, 10, 16), (4, 5), 8, ((2, 2), (3, 2)), spread=(2, 2)),
+        Case((5, 47, 12), (7,), 33, ((0, 4),), stride=(3,)),
+    ],
+    ids=repr,
+)
+def test_winograd_does_strided_and_transposed_convolutions(case, isa, monkeypatch):
+    monkeypatch.setattr(ops, "WORTH_IT", np.inf)
+    case.check(isa, expect="winograd")
+
+
 def test_a_plain_3x3_convolution_leaves_no_pass_to_the_direct_kernel():
     case = WINOGRAD[0]
-    program, *_ = compiled(case.all_passes, *case.arguments())
-    kinds = [program.kernels[call[0]].rpartition("_")[0] for call in program.calls]
+    kinds = [kind for kind, _ in launches(case.all_passes, *case.arguments())]
     assert kinds.count("winograd_convolution") == 2
     assert kinds.count("winograd_gradient") == 1
     assert "contraction" not in kinds
@@ -121,6 +68,21 @@ def test_a_plain_3x3_convolution_leaves_no_pass_to_the_direct_kernel():
 )
 def test_convolution_and_gradients_match_float64(case, isa):
     case.check(isa)
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        Case((3, 10, 11, 37), (5, 5), 37, ((1, 2), (2, 2)), stride=(2, 2), groups=37),
+        Case((2, 9, 14, 16), (3, 2), 16, ((0, 3), (1, 0)), dilation=(2, 3), groups=16),
+        Case((2, 4, 5, 3), (2, 3), 3, ((2, 1), (0, 2)), spread=(3, 2), groups=3),
+        Case((5, 41, 24), (7,), 24, ((6, 0),), stride=(3,), groups=24),
+        Case((1, 3, 3, 9), (1, 1), 9, stride=(2, 2), groups=9),
+    ],
+    ids=repr,
+)
+def test_depthwise_convolution_has_kernels_of_its_own(case, isa):
+    case.check(isa, threads=3, expect="depthwise")
 
 
 def random_case(random):

@@ -1,15 +1,33 @@
 """Builds a sum of products in the form that suits its shape."""
 
+import dataclasses
 import math
 
-from hasten.compiler.builder import Builder, unrolls
-from hasten.compiler.graph import FLOAT32, Contraction, Node
+from hasten.compiler.builder import Builder, rewrite, unrolls
+from hasten.compiler.graph import FLOAT32, Contraction, Graph, Loop, Node
 
 # A product this narrow reuses too little to be worth a matrix kernel.
 _NARROW = 4
 
 
-def einsum(builder: Builder, left: Node, right: Node, formula: str) -> Node:
+def shape_products(graph: Graph) -> Graph:
+    """Rules write each product as it comes, since one that leaves a loop changes its shape."""
+
+    def shape(builder: Builder, node: Node, inputs: list[Node]) -> Node | None:
+        if isinstance(op := node.op, Loop):
+            op = dataclasses.replace(op, body=shape_products(op.body))
+            return builder.add(op, inputs, node.shape, node.dtype)
+        if isinstance(op, Contraction):
+            formula = f"{op.left},{op.right}->{op.out}"
+            return einsum(builder, inputs[0], inputs[1], formula, op.may_round)
+        return None
+
+    return rewrite(graph, shape)
+
+
+def einsum(
+    builder: Builder, left: Node, right: Node, formula: str, may_round: bool = False
+) -> Node:
     """Build `formula`, such as `"ik,kj->ij"`. No letter repeats within an operand."""
     operands, wanted = formula.split("->")
     left_axes, right_axes = operands.split(",")
@@ -31,7 +49,7 @@ def einsum(builder: Builder, left: Node, right: Node, formula: str) -> Node:
         result, order = _multiply_and_sum(builder, (left, left_axes), (right, right_axes), out)
     else:
         order = shared + "".join(a for a in out if a not in shared) if ends_shared else out
-        op = Contraction(left_axes, right_axes, order)
+        op = Contraction(left_axes, right_axes, order, may_round=may_round)
         result = builder.add(op, (left, right), [extents[axis] for axis in order], left.dtype)
     result = builder.transpose(result, [order.index(axis) for axis in out])
     return builder.reshape(result, [extents[axis] for axis in wanted])

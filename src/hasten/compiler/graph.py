@@ -7,19 +7,29 @@ broadcast, transposition, slice, reversal, padding and sliding window is one `Vi
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 
 Shape = tuple[int, ...]
 DType = np.dtype[Any]
 
 FLOAT32: DType = np.dtype("float32")
+# Only for sums that a pass asks for. Steps in float64 are left to XLA.
+FLOAT64: DType = np.dtype("float64")
+# No node has this type. Such values are held in float32, as XLA holds them on a CPU.
+BFLOAT16: DType = np.dtype(jnp.bfloat16)
 INT32: DType = np.dtype("int32")
 UINT32: DType = np.dtype("uint32")
 BOOL: DType = np.dtype("bool")
+
+# Kernels compute the addresses of scattered reads in 32 bits.
+MOST_ELEMENTS = 2**31 - 1
+# The `Map` that rounds two floats to bf16 and puts them in one word, for a product to read.
+PAIR = "pair"
 
 
 @dataclass(frozen=True)
@@ -151,13 +161,27 @@ class Reduce(Op):
 
 
 @dataclass(frozen=True)
+class ChannelSum(Reduce):
+    """A sum over the leading axes, which the kernel of a product may do along the way."""
+
+
+@dataclass(frozen=True)
 class Product(Op):
-    """A sum of products of two inputs, each element of which is read many times."""
+    """A sum of products of two inputs, each element of which is read many times.
+
+    If it `may_round`, an engine is free to round the inputs to bf16. Sums stay in float32.
+    """
+
+    may_round: bool = field(default=False, kw_only=True)
 
     @property
     def takes_epilogue(self) -> bool:
         """Whether its kernel can do elementwise work on the result before storing it."""
         return True
+
+    def channels(self, shape: Shape) -> int:
+        """How many elements of a result of this shape lie in a row that vectors run along."""
+        return shape[-1]
 
 
 @dataclass(frozen=True)
@@ -167,6 +191,11 @@ class Contraction(Product):
     left: str
     right: str
     out: str
+
+    def channels(self, shape: Shape) -> int:
+        other = self.right if self.out[-1] in self.left else self.left
+        columns = "".join(letter for letter in self.out if letter not in other)
+        return math.prod(shape[len(self.out.rstrip(columns)) :])
 
 
 @dataclass(frozen=True)
@@ -192,6 +221,13 @@ class Convolution(Product):
     groups: int
     of_filter: bool
 
+    @property
+    def forward_slides(self) -> tuple[Slide, ...]:
+        """In a filter's gradient the result is the window, so stride and dilation trade places."""
+        if not self.of_filter:
+            return self.slides
+        return tuple(Slide(s.dilation, s.before, s.stride, s.input_dilation) for s in self.slides)
+
 
 @dataclass(frozen=True)
 class Scatter(Op):
@@ -214,6 +250,11 @@ class Loop(Op):
     reverse: bool
     fixed: int
     carried: int
+
+
+@dataclass(frozen=True)
+class Tasks(Loop):
+    """A loop that carries nothing, and whose iterations are each to be done by one thread."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -258,6 +299,46 @@ def behind_reshapes(node: Node) -> Node:
     while isinstance(node.op, Reshape):
         node = node.inputs[0]
     return node
+
+
+def axis_origins(node: Node) -> list[int | None] | None:
+    """Which axis of its input each axis is, if the node only moves, adds and drops whole axes."""
+    source = node.inputs[0].shape if node.inputs else ()
+    long = [axis for axis, extent in enumerate(source) if extent > 1]
+    if isinstance(node.op, Reduce):
+        return [axis for axis in range(len(source)) if axis not in node.op.axes]
+    if isinstance(node.op, Reshape):
+        remaining = iter(long)
+        is_same = [source[axis] for axis in long] == [n for n in node.shape if n > 1]
+        return [next(remaining) if n > 1 else None for n in node.shape] if is_same else None
+    if not isinstance(node.op, View) or len(node.inputs) > 1:
+        return None
+    read = {(node.op.axes[axis], source[axis]): axis for axis in long}
+    origins = [read.get((Axis.of(axis), extent)) for axis, extent in enumerate(node.shape)]
+    return origins if set(long) <= set(origins) else None
+
+
+def is_free(node: Node) -> bool:
+    """Whether the node costs nothing to repeat, where storing it would cost its size."""
+    return isinstance(node.op, View | Reshape | Iota) or is_immediate(node)
+
+
+def ancestors(nodes: Sequence[Node], of: Iterable[Node], stop: Container[Node] = ()) -> set[Node]:
+    """`of`, and all that they are computed from, but for what lies only behind `stop`."""
+    found = set(of)
+    for node in reversed(nodes):
+        if node in found and node not in stop:
+            found.update(node.inputs)
+    return found
+
+
+def descendants(nodes: Iterable[Node], of: Iterable[Node]) -> set[Node]:
+    """`of`, and all that is computed from them."""
+    found = set(of)
+    for node in nodes:
+        if not found.isdisjoint(node.inputs):
+            found.add(node)
+    return found
 
 
 def users_of(nodes: Iterable[Node]) -> dict[Node, list[Node]]:

@@ -9,9 +9,26 @@ import numpy as np
 from jax.extend import core
 
 from hasten.compiler.builder import Builder
-from hasten.compiler.graph import BOOL, UINT32, DType, Foreign, Graph, Node, Result, Shape
+from hasten.compiler.einsum import shape_products
+from hasten.compiler.graph import (
+    BFLOAT16,
+    BOOL,
+    FLOAT32,
+    MOST_ELEMENTS,
+    UINT32,
+    DType,
+    Foreign,
+    Graph,
+    Loop,
+    Node,
+    Product,
+    Result,
+    Shape,
+)
 from hasten.compiler.loops import build_loop
 from hasten.compiler.rules import RULES, Unsupported
+from hasten.compiler.rules.elementwise import lower_select_n
+from hasten.compiler.rules.products import IN_BF16
 
 # Primitives that only wrap another jaxpr, and the parameter that holds it.
 CALLS = {
@@ -26,14 +43,19 @@ _DTYPES = frozenset(
     np.dtype(name)
     for name in "float32 bool int8 int16 int32 int64 uint8 uint16 uint32 uint64".split()  # noqa: SIM905
 )
-# Kernels compute the addresses of scattered reads in 32 bits.
-_MOST_ELEMENTS = 2**31 - 1
+# An engine may list the work of every iteration, so that list has to stay of a sane length.
+_MOST_WORK = 2_000_000
 
 
-def lower(closed: core.ClosedJaxpr) -> Graph:
+def lower(closed: core.ClosedJaxpr, in_bf16: bool = False) -> Graph:
+    """With `in_bf16`, products may round their operands unless they ask for a precision."""
+    return shape_products(_lower_whole(closed, in_bf16))
+
+
+def _lower_whole(closed: core.ClosedJaxpr, in_bf16: bool) -> Graph:
     builder = Builder()
     inputs = [builder.input(*array_type(aval)) for aval in closed.in_avals]
-    return builder.finish(_lower_call(builder, closed, inputs))
+    return builder.finish(_lower_call(builder, closed, inputs, in_bf16))
 
 
 def is_key(aval: Any) -> bool:
@@ -44,10 +66,10 @@ def array_type(aval: Any) -> tuple[Shape, DType]:
     """The shape and dtype in the graph, where a random key is the integers that it wraps."""
     if is_key(aval):
         return jax.eval_shape(jax.random.key_data, aval).shape, UINT32
-    return tuple(map(int, aval.shape)), np.dtype(aval.dtype)
+    return tuple(map(int, aval.shape)), FLOAT32 if aval.dtype == BFLOAT16 else np.dtype(aval.dtype)
 
 
-def _lower_call(builder: Builder, called: Any, inputs: Sequence[Node]) -> list[Node]:
+def _lower_call(builder: Builder, called: Any, inputs: Sequence[Node], in_bf16: bool) -> list[Node]:
     is_closed = isinstance(called, core.ClosedJaxpr)
     jaxpr, constants = (called.jaxpr, called.consts) if is_closed else (called, ())
     nodes = dict(zip(jaxpr.invars, inputs, strict=True))
@@ -59,7 +81,8 @@ def _lower_call(builder: Builder, called: Any, inputs: Sequence[Node]) -> list[N
         return _constant(builder, atom.val, atom.aval) if is_literal else nodes[atom]
 
     for equation in jaxpr.eqns:
-        results = _lower_equation(builder, equation, [read(atom) for atom in equation.invars])
+        operands = [read(atom) for atom in equation.invars]
+        results = _lower_equation(builder, equation, operands, in_bf16)
         nodes.update(zip(equation.outvars, results, strict=True))
     return [read(atom) for atom in jaxpr.outvars]
 
@@ -71,20 +94,26 @@ def _constant(builder: Builder, value: Any, aval: Any) -> Node:
     return builder.constant(value, array_type(aval)[1])
 
 
-def _lower_equation(builder: Builder, equation: Any, inputs: list[Node]) -> list[Node]:
+def _lower_equation(
+    builder: Builder, equation: Any, inputs: list[Node], in_bf16: bool
+) -> list[Node]:
     name = equation.primitive.name
     if name in CALLS:
-        return _lower_call(builder, equation.params[CALLS[name]], inputs)
+        return _lower_call(builder, equation.params[CALLS[name]], inputs, in_bf16)
     types = [array_type(variable.aval) for variable in equation.outvars]
     try:
-        return _apply_rule(builder, equation, inputs, types)
+        return _apply_rule(builder, equation, inputs, types, in_bf16)
     except Unsupported as why:
         foreign = builder.add(Foreign(equation, f"{name} {why}"), inputs, (), BOOL)
         return [builder.add(Result(i), (foreign,), *kind) for i, kind in enumerate(types)]
 
 
 def _apply_rule(
-    builder: Builder, equation: Any, inputs: list[Node], types: list[tuple[Shape, DType]]
+    builder: Builder,
+    equation: Any,
+    inputs: list[Node],
+    types: list[tuple[Shape, DType]],
+    in_bf16: bool,
 ) -> list[Node]:
     name, parameters = equation.primitive.name, equation.params
     if equation.effects:
@@ -95,23 +124,72 @@ def _apply_rule(
         return [builder.constant(np.ones(*kind)) for kind in types]
     if name == "concatenate":
         inputs = [node for node in inputs if node.size]
-    if name not in RULES and name != "scan":
+    if name not in RULES and name not in _CONTROL:
         raise Unsupported("has no kernel")
     for shape, dtype in [*types, *((node.shape, node.dtype) for node in inputs)]:
         _check_type(shape, dtype)
-    if name == "scan":
-        return build_loop(builder, lower(parameters["jaxpr"]), inputs, types, parameters)
+    if name in _CONTROL:
+        return _CONTROL[name](builder, inputs, parameters, in_bf16)
     for atom in (*equation.invars, *equation.outvars):
         if is_key(atom.aval) and not (RULES[name].takes_keys and "fry" in str(atom.aval.dtype)):
             raise Unsupported(f"has no kernel for {atom.aval.dtype}")
-    results = RULES[name](builder, inputs, parameters)
+    results = RULES[name](builder, inputs, _with_precision(equation, in_bf16))
     if [(node.shape, node.dtype) for node in results] != types:
         raise Unsupported("has no kernel for these types")
     return results
 
 
+def _lower_scan(builder: Builder, inputs: list[Node], parameters: Any, in_bf16: bool) -> list[Node]:
+    body = _lower_body(parameters["jaxpr"], in_bf16)
+    length, fixed, carried = (int(parameters[n]) for n in ("length", "num_consts", "num_carry"))
+    op = Loop(body, length, parameters["reverse"], fixed, carried)
+    if not 0 < length * max(1, _work(body)) <= _MOST_WORK:
+        raise Unsupported(f"has no kernel for {length} iterations")
+    return build_loop(builder, op, inputs)
+
+
+def _lower_cond(builder: Builder, inputs: list[Node], parameters: Any, in_bf16: bool) -> list[Node]:
+    """Light branches, such as an optimizer's, are all computed. Then one is chosen."""
+    which, *operands = inputs
+    outcomes = []
+    for branch in parameters["branches"]:
+        body = _lower_body(branch, in_bf16)
+        if any(isinstance(node.op, Product | Loop) for node in body.nodes):
+            raise Unsupported("has no kernel for a branch with a product or a loop")
+        new = dict(zip(body.inputs, operands, strict=True))
+        builder.copy(body.nodes, new)
+        outcomes.append([new[node] for node in body.outputs])
+    return [lower_select_n(builder, which, *cases) for cases in zip(*outcomes, strict=True)]
+
+
+_CONTROL = {"scan": _lower_scan, "cond": _lower_cond}
+
+
+def _lower_body(closed: core.ClosedJaxpr, in_bf16: bool) -> Graph:
+    body = _lower_whole(closed, in_bf16)
+    for node in body.nodes:
+        if isinstance(node.op, Foreign):
+            raise Unsupported(f"holds a step where {node.op.reason}")
+    return body
+
+
+def _work(graph: Graph) -> int:
+    loops = [node.op for node in graph.nodes if isinstance(node.op, Loop)]
+    return len(graph.nodes) + sum(loop.length * _work(loop.body) for loop in loops)
+
+
+def _with_precision(equation: Any, in_bf16: bool) -> dict[str, Any]:
+    """The parameters, which for a product say whether it may round its operands."""
+    parameters = dict(equation.params)
+    if "precision" in parameters:
+        is_rounded = all(atom.aval.dtype == BFLOAT16 for atom in equation.invars)
+        if is_rounded or (in_bf16 and parameters["precision"] is None):
+            parameters["precision"] = IN_BF16
+    return parameters
+
+
 def _check_type(shape: Shape, dtype: DType) -> None:
     if dtype not in _DTYPES:
         raise Unsupported(f"has no kernel for {dtype}")
-    if not 0 < math.prod(shape) <= _MOST_ELEMENTS:
+    if not 0 < math.prod(shape) <= MOST_ELEMENTS:
         raise Unsupported(f"has no kernel for an array of shape {shape}")

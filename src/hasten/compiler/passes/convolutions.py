@@ -1,11 +1,21 @@
 """Rewrites convolutions as sums of products over sliding windows."""
 
 import dataclasses
+import math
 from collections.abc import Callable, Sequence
 
 from hasten.compiler.builder import Builder, replaced, rewrite
 from hasten.compiler.einsum import einsum
-from hasten.compiler.graph import Axis, Convolution, Graph, Node, Shape, Slide, View
+from hasten.compiler.graph import (
+    Axis,
+    Convolution,
+    Graph,
+    Node,
+    Shape,
+    Slide,
+    View,
+    behind_reshapes,
+)
 
 # An engine's own way to do some convolutions: (builder, op, image, kernel, shape) -> result.
 Shortcut = Callable[[Builder, Convolution, Node, Node, Shape], Node | None]
@@ -46,7 +56,7 @@ def _convolution(
         kernel = builder.store(kernel)
     kernel = builder.reshape(kernel, (*taps, depth, op.groups, filters // op.groups))
     out, tap = _letters(len(taps))
-    result = einsum(builder, windows, kernel, f"n{out}{tap}gc,{tap}cgf->n{out}gf")
+    result = einsum(builder, windows, kernel, f"n{out}{tap}gc,{tap}cgf->n{out}gf", op.may_round)
     return builder.reshape(result, shape)
 
 
@@ -66,7 +76,7 @@ def _filter_gradient(
         left = _windows(builder, image, op.slides, shape[:-2], taps, op.groups, taps_first=True)
         right = builder.reshape(gradient, (*gradient.shape[:-1], op.groups, shape[-1] // op.groups))
         formula = f"n{tap}{out}gc,n{tap}gf->{out}cgf"
-    return builder.reshape(einsum(builder, left, right, formula), shape)
+    return builder.reshape(einsum(builder, left, right, formula, op.may_round), shape)
 
 
 def _windows(
@@ -102,14 +112,18 @@ def _padded(
 ) -> tuple[Node, Sequence[Slide]]:
     if any(slide.input_dilation > 1 or slide.stride < 0 for slide in slides):
         return image, slides
-    padded = image
+    # The channels are too few for a vector, so they count as part of the last axis.
+    padded = lines = builder.reshape(image, (*image.shape[:-2], math.prod(image.shape[-2:])))
     for axis, (slide, count, size) in enumerate(zip(slides, counts, taps, strict=True), start=1):
         reach = (count - 1) * slide.stride + (size - 1) * slide.dilation + 1
+        unit = lines.shape[axis] // image.shape[axis]
         if slide.before or reach > image.shape[axis]:
-            padded = builder.slice(padded, axis, -slide.before, reach)
-    if padded is image:
+            padded = builder.slice(padded, axis, -slide.before * unit, reach * unit)
+    if padded is lines and not isinstance(behind_reshapes(image).op, View):
         return image, slides
-    return builder.store(padded), [dataclasses.replace(slide, before=0) for slide in slides]
+    shape = (*padded.shape[:-1], padded.shape[-1] // image.shape[-1], image.shape[-1])
+    unpadded = [dataclasses.replace(slide, before=0) for slide in slides]
+    return builder.reshape(builder.store(padded), shape), unpadded
 
 
 def _by_phases(

@@ -78,17 +78,22 @@ class Index:
     def __init__(self, constant: int = 0, terms: Mapping[Term, int] | None = None) -> None:
         self.constant = constant
         self.terms = {t: step for t, step in (terms or {}).items() if step and t.extent > 1}
-        reaches = [step * (term.extent - 1) for term, step in self.terms.items()]
-        self.low = constant + sum(reach for reach in reaches if reach < 0)
-        self.high = constant + sum(reach for reach in reaches if reach > 0)
-        self.varies: bool = any(term.varies for term in self.terms)
-        self._hash = hash((constant, frozenset(self.terms.items())))
+        self.low, self.high, self.varies = constant, constant, False
+        for term, step in self.terms.items():  # One loop, since compiling spends most here.
+            if step < 0:
+                self.low += step * (term.extent - 1)
+            else:
+                self.high += step * (term.extent - 1)
+            self.varies = self.varies or term.varies
+        self._hash: int | None = None
 
     @staticmethod
     def of(term: Term) -> Index:
         return Index(0, {term: 1})
 
     def __hash__(self) -> int:
+        if self._hash is None:
+            self._hash = hash((self.constant, frozenset(self.terms.items())))
         return self._hash
 
     def __eq__(self, other: object) -> bool:
@@ -151,6 +156,15 @@ class Index:
         """The distance from one lane to the next, or None if it is not constant."""
         varying = {term: step for term, step in self.terms.items() if term.varies}
         return sum(varying.values()) if all(isinstance(term, Run) for term in varying) else None
+
+    @property
+    def clamped_run(self) -> Clamped | None:
+        """The term that varies, if that is a run of neighbours with its ends cut off."""
+        varying = [(term, step) for term, step in self.terms.items() if term.varies]
+        match varying:
+            case [(Clamped() as term, 1)] if term.index.stride == 1:
+                return term
+        return None
 
 
 def variable(value: Integer, extent: int) -> Index:

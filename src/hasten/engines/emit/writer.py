@@ -3,12 +3,14 @@
 import abc
 from collections.abc import Collection
 
-from hasten.compiler.graph import DType, Node
+from hasten.compiler.graph import FLOAT64, DType, Node
 from hasten.engines.emit.function import Function, Value
 from hasten.engines.emit.index import Clamped, Index, Quotient, Remainder, Term, Variable
 
 
 def element_of(dtype: DType) -> str:
+    if dtype == FLOAT64:
+        return "double"
     return {"f": "float", "b": "i1"}.get(dtype.kind, f"i{8 * dtype.itemsize}")
 
 
@@ -30,6 +32,10 @@ class Writer(Function):
 
     @abc.abstractmethod
     def write(self, node: Node, index: Index, value: Value, mask: Value | None) -> None: ...
+
+    def paired(self, first: Value, second: Value) -> Value:
+        """See `PAIR`. Only an engine that puts it in its graphs has to write it."""
+        raise NotImplementedError
 
     def number(self, index: Index) -> Value:
         """The value of an index: a scalar, or a vector of i32 if it varies between lanes."""

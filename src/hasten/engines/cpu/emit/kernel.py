@@ -1,35 +1,50 @@
 """A function that does one task of a launch, and its reads and writes of memory."""
 
-from collections.abc import Collection
+import contextlib
+import hashlib
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 
 from hasten.compiler.graph import Node
-from hasten.engines.cpu.emit.llvm import Llvm, mangled, type_name
+from hasten.engines.cpu.emit import bf16
+from hasten.engines.cpu.emit.llvm import Llvm, is_constant, mangled, type_name
 from hasten.engines.cpu.target import Target
 from hasten.engines.emit.function import Integer, Value
 from hasten.engines.emit.index import Index, Run, Term
 from hasten.engines.emit.writer import element_of, round_up
+from hasten.engines.plan import Address
 
 # `arguments` holds two numbers for each buffer: which of `bases` it lies in, and how far in.
-SIGNATURE = "(ptr %bases, ptr %arguments, i64 %task, ptr %scratch)"
+_SIGNATURE = "(ptr %bases, ptr %arguments, i64 %task, ptr %scratch)"
 LINE = 16  # Floats in a cache line.
 
 
 @dataclass(frozen=True)
 class Launch:
-    """A kernel to call once for each of `tasks`, in any order, on any threads."""
+    """A kernel to call once for each of `tasks`, in any order, on any threads.
+
+    `text` defines `symbol` and all that it uses. Parts that launches share are equal strings.
+    """
 
     name: str
-    body: str
-    declarations: tuple[str, ...]
+    symbol: str
+    text: tuple[str, ...]
     tasks: int
     buffers: tuple[Node, ...]
     scratch_bytes: int
 
 
+def arguments(addresses: Iterable[Address]) -> list[int]:
+    return [number for address in addresses for number in (address.base, address.offset)]
+
+
 def odd_lines(floats: int) -> int:
     """A row length that spreads the rows over all the sets of a cache."""
     return (-(-floats // LINE) | 1) * LINE
+
+
+def _symbol(name: str, text: str) -> str:
+    return f"{name}_{hashlib.sha256(text.encode()).hexdigest()[:16]}"
 
 
 class Kernel(Llvm):
@@ -44,13 +59,31 @@ class Kernel(Llvm):
         return Value(self, element, 0, f"%{name}", 0)
 
     def launch(self, name: str, tasks: int) -> Launch:
-        declarations, buffers = tuple(self.declarations), tuple(self._buffers)
-        return Launch(name, self.body(), declarations, tasks, buffers, 4 * self._scratch)
+        body = self.body()
+        symbol = _symbol(name, body)
+        text = (*self.declarations, f"define void @{symbol}{_SIGNATURE} nounwind {{\n{body}\n}}")
+        return Launch(name, symbol, text, tasks, tuple(self._buffers), 4 * self._scratch)
+
+    def run(self, other: Launch, bases: Value, places: Iterable[Address], scratch: Value) -> None:
+        """Do all the tasks of another kernel."""
+        numbers = [f"i64 {number}" for number in arguments(places)]
+        table = f"[{len(numbers)} x i64] [{', '.join(numbers)}]"
+        name = _symbol("@arguments", table)
+        self.declarations |= dict.fromkeys((*other.text, f"{name} = private constant {table}"))
+        for task in map(self.integer, self.loop(other.tasks)):
+            self.statement(f"call void @{other.symbol}({bases}, ptr {name}, {task}, {scratch})")
+
+    @contextlib.contextmanager
+    def widened(self, factor: int) -> Iterator[None]:
+        """With vectors of several registers, long chains of instructions overlap each other."""
+        self.lanes *= factor
+        yield
+        self.lanes //= factor
 
     def buffer(self, node: Node) -> Value:
         if node not in self._buffers:
-            arguments, first = self._parameter("ptr", "arguments"), 2 * len(self._buffers)
-            number, distance = (self._entry(arguments, first + i, "i64") for i in range(2))
+            table, first = self._parameter("ptr", "arguments"), 2 * len(self._buffers)
+            number, distance = (self._entry(table, first + i, "i64") for i in range(2))
             base = self._entry(self._parameter("ptr", "bases"), number, "ptr")
             self._buffers[node] = self.offset(base, distance, "i8")
         return self._buffers[node]
@@ -86,6 +119,9 @@ class Kernel(Llvm):
         element = element_of(node.dtype)
         held = "i8" if element == "i1" else element
         lanes = self.lanes * index.varies
+        if run := index.clamped_run:  # Lanes that were clamped do not count, so they need no value.
+            inside = self.compare("ult", self.number(run.index), run.extent)
+            index, mask = index - Index.of(run) + run.index, inside & mask if mask else inside
         if index.stride in (0, 1):
             address = self.address(self.buffer(node), index, held)
         else:
@@ -124,9 +160,27 @@ class Kernel(Llvm):
     def store(self, address: Value, value: Value, mask: Value | None = None) -> None:
         if mask is None:
             self.statement(f"store {value}, {address}, align 1")
-        else:
-            name = f"masked.store.{mangled(value.element, value.lanes)}.p0"
-            self.statement(self.call(name, "void", value, address, mask))
+            return
+        name = f"masked.store.{mangled(value.element, value.lanes)}.p0"
+        masked = self.call(name, "void", value, address, mask)
+        if self.target.isa == "avx512" or is_constant(mask):
+            self.statement(masked)
+            return
+        # Elsewhere a masked store takes as long as a dozen plain ones, and most masks are full.
+        is_full = self.all_of(mask)
+        with self.only_if(is_full):
+            self.store(address, value)
+        with self.only_if(is_full ^ 1):
+            self.statement(masked)
+
+    def paired(self, first: Value, second: Value) -> Value:
+        return bf16.paired(self, self.target.isa, first, second)
+
+    def clear_registers(self) -> None:
+        """Send every vector to memory, or LLVM may spill inside a loop that needs them all."""
+        prefix = "v" if self.target.isa == "neon" else "xmm"
+        names = ",".join(f"~{{{prefix}{number}}}" for number in range(self.target.registers))
+        self.statement(f'call void asm sideeffect "", "{names}"()')
 
     def prefetch(self, address: Value) -> None:
         """Ask for a line in the second-level cache. Any address is safe."""

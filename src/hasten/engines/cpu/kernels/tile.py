@@ -1,15 +1,14 @@
 """The micro-kernel: a tile of a matrix product, held in registers."""
 
+import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from hasten.compiler.passes.fusion import Group
+from hasten.engines.cpu.emit import bf16
 from hasten.engines.cpu.emit.kernel import Kernel
 from hasten.engines.cpu.emit.llvm import Cell
 from hasten.engines.cpu.target import Target
-from hasten.engines.emit.evaluator import Evaluator
 from hasten.engines.emit.function import Value
-from hasten.engines.emit.index import Index
 
 # Each row may need an address register of its own.
 _MOST_ROWS = 9
@@ -44,10 +43,13 @@ class Tile:
 
 
 class Sums:
-    """The running sums of one tile, from zero."""
+    """The running sums of one tile, from zero. If `is_paired`, each term is two, in bf16."""
 
-    def __init__(self, kernel: Kernel, tile: Tile) -> None:
+    def __init__(self, kernel: Kernel, tile: Tile, is_paired: bool) -> None:
         self.kernel, self.tile = kernel, tile
+        in_bf16 = functools.partial(bf16.add_products, kernel, kernel.target.isa)
+        self._add_product = in_bf16 if is_paired else kernel.fma
+        kernel.clear_registers()
         zero = kernel.constant(0, "float", tile.lanes)
         self.cells = [[kernel.cell(zero) for _ in range(tile.vectors)] for _ in range(tile.rows)]
 
@@ -60,7 +62,7 @@ class Sums:
         for address, cells in zip(left, self.cells, strict=True):
             factor = kernel.load(address, 0)
             for vector, cell in zip(row, cells, strict=True):
-                cell.set(kernel.fma(factor, vector, cell.get()))
+                cell.set(self._add_product(factor, vector, cell.get()))
 
     def store(self, base: Value, stride: int, adds: Value | None = None) -> None:
         """Write rows `stride` floats apart. Where `adds` holds, add to what is there."""
@@ -76,10 +78,3 @@ class Sums:
         for row, cells in enumerate(self.cells):
             for vector, cell in enumerate(cells):
                 yield self.kernel.offset(base, row * stride + vector * self.tile.lanes), cell
-
-
-def finish(kernel: Kernel, group: Group, sums: Value, index: Index, mask: Value | None) -> None:
-    """Do the rest of the group's work on the vector of its product that lies at `sums`."""
-    evaluator = Evaluator(kernel, mask)
-    evaluator.known[group.members[0], index] = kernel.load(sums, kernel.lanes)
-    evaluator.write(group.stored, index)

@@ -1,15 +1,21 @@
 """The loop nest of a matrix product. A task does one block of the result."""
 
+import math
 from collections.abc import Iterator
 
+from hasten.compiler.graph import Node
 from hasten.compiler.passes.fusion import Group
 from hasten.engines.cpu.emit.kernel import Kernel, Launch
 from hasten.engines.cpu.emit.spans import Block, Place, split_task
 from hasten.engines.cpu.kernels.contraction.layout import Feed, Layout, lay_out
 from hasten.engines.cpu.kernels.contraction.operands import Left, Right
-from hasten.engines.cpu.kernels.lookahead import fetch_run
-from hasten.engines.cpu.kernels.tile import Sums, finish
-from hasten.engines.emit.index import Index, variable
+from hasten.engines.cpu.kernels.contraction.pairs import is_paired
+from hasten.engines.cpu.kernels.epilogue import Epilogue
+from hasten.engines.cpu.kernels.lookahead import Lookahead, fetch_run
+from hasten.engines.cpu.kernels.tile import Sums
+from hasten.engines.emit.addressing import Survey
+from hasten.engines.emit.function import Integer
+from hasten.engines.emit.index import Index, ravel, variable
 from hasten.engines.emit.matrices import Matrices
 from hasten.engines.emit.writer import round_up
 
@@ -19,14 +25,16 @@ _SHORT_RUN = 4
 _HIDES_A_FETCH = 32
 
 
-def contraction(kernel: Kernel, group: Group) -> Launch:
+def contraction(kernel: Kernel, group: Group) -> list[Launch]:
     matrices = Matrices(group.members[0])
-    layout = lay_out(kernel, matrices, group.stored)
+    layout = lay_out(kernel, matrices, group.elementwise)
     tile, parts, rounds = layout.tile, matrices.parts, layout.terms.count
     grid = (parts, matrices.extent("batch"), layout.rows.count, layout.columns.count)
     part, batch_number, row_number, column_number = split_task(kernel, *grid)
     batch = variable(batch_number, grid[1])
     rows, columns = layout.rows.at(kernel, row_number), layout.columns.at(kernel, column_number)
+
+    epilogue = Epilogue(group, *_stripe(matrices, layout, batch, row_number, columns), columns)
 
     # With all terms in one round, sums are finished at once and one row of tiles holds them all.
     stride = round_up(layout.columns.size, tile.width)
@@ -38,6 +46,9 @@ def contraction(kernel: Kernel, group: Group) -> Launch:
         index = matrices.index("result", batch=batch, row=row, column=column)
         return index + variable(part, parts) * (group.size // parts)
 
+    panels = stride // tile.width
+    ahead = Lookahead(kernel, rounds, 1, panels * -(-layout.rows.size // tile.rows))
+    streamed = _streamed(kernel, matrices, layout) if rounds > 1 else []
     for done in kernel.loop(count):
         is_last = kernel.compare("eq", done + 1, count)
         terms = layout.terms.at(kernel, first_round + done)
@@ -51,7 +62,9 @@ def contraction(kernel: Kernel, group: Group) -> Launch:
                         for row in strip.each():
                             corner = in_result(row.index, columns.at(first_column))
                             fetch_run(kernel, group.streams, corner, tile.width)
-                totals = Sums(kernel, tile)
+                step = first_row // tile.rows * panels + first_column // tile.width
+                ahead.fetch(streamed, first_round + done + 1, step)
+                totals = Sums(kernel, tile, is_paired(matrices.result))
                 for term in _each_term(layout, terms):
                     totals.add(left.addresses(first_row, term), right.address(first_column, term))
                 adds = kernel.compare("ne", done, 0) if rounds > 1 else None
@@ -61,10 +74,28 @@ def contraction(kernel: Kernel, group: Group) -> Launch:
                 for row in strip.each():
                     for column in columns.vectors():
                         address = kernel.offsets(held, row.local * stride, column.local)
-                        finish(
-                            kernel, group, address, in_result(row.index, column.index), column.mask
-                        )
-    return kernel.launch("contraction", grid[0] * grid[1] * grid[2] * grid[3])
+                        epilogue.finish(address, in_result(row.index, column.index), column.mask)
+    return epilogue.launches("contraction", math.prod(grid))
+
+
+def _stripe(
+    matrices: Matrices, layout: Layout, batch: Index, row_number: Integer, columns: Block
+) -> tuple[Index, int]:
+    """Tasks that differ only in their channels share a stripe. This one's, and their count."""
+    channels = matrices.adjacent_columns
+    counts = (matrices.extent("batch"), layout.rows.count, matrices.extent("column") // channels)
+    position = [batch, variable(row_number, counts[1]), divmod(columns.at(0), channels)[0]]
+    return ravel(position, counts), math.prod(counts)
+
+
+def _streamed(kernel: Kernel, matrices: Matrices, layout: Layout) -> list[Node]:
+    """The arrays that a task reads from end to end as it goes through the terms."""
+    nodes = []
+    for which, blocks in (("left", layout.rows), ("right", layout.columns)):
+        if blocks.count == 1 and matrices.has_terms_first(which):
+            reads = Survey([getattr(matrices, which)], matrices.index(which), kernel.stored).reads
+            nodes += [read.node for read in reads]
+    return list(dict.fromkeys(nodes))
 
 
 def _each_term(layout: Layout, terms: Block) -> Iterator[Place]:

@@ -1,53 +1,55 @@
 """The kernels of a convolution: of the forward pass, or of the input's gradient."""
 
+import functools
+
 from hasten.compiler.graph import Node, behind_reshapes
 from hasten.compiler.passes.fusion import Group
 from hasten.engines.cpu.emit.kernel import Kernel, Launch
 from hasten.engines.cpu.emit.spans import Place, Span, even_share, split_task
+from hasten.engines.cpu.kernels.epilogue import Epilogue
 from hasten.engines.cpu.kernels.lookahead import Lookahead
-from hasten.engines.cpu.kernels.tile import Sums, finish
+from hasten.engines.cpu.kernels.planes import Planes
+from hasten.engines.cpu.kernels.tile import Sums
 from hasten.engines.cpu.kernels.winograd.ops import Tiling, WinogradConvolution, WinogradFilter
-from hasten.engines.cpu.kernels.winograd.patches import Patches, Planes, corner
+from hasten.engines.cpu.kernels.winograd.patches import Patches, store_term
 from hasten.engines.cpu.kernels.winograd.transforms import from_points, to_points
 from hasten.engines.emit.evaluator import Evaluator
-from hasten.engines.emit.index import ravel
+from hasten.engines.emit.index import Index, ravel, variable
 
 # The tiles in a block: where the filters fit in the second-level cache, and where they do not.
 _MOST_TILES = 24
-_TILES_FOR_LARGE_FILTERS = 48
+_TILES_FOR_A_MEGABYTE = 48
 _SHARE_OF_CACHE = 0.6
 
 
 def transform_filters(kernel: Kernel, node: Node) -> Launch:
     assert isinstance(node.op, WinogradFilter)
     tiling = node.op.tiling
-    panels, points, channels, width = node.shape
-    share = even_share(channels, channels * panels // kernel.target.tasks_for(node.size))
-    grid = (panels, -(-channels // share))
+    panels, points, terms, width = node.shape
+    share = even_share(terms, terms * panels // kernel.target.tasks_for(node.size))
+    grid = (panels, -(-terms // share))
     panel, piece = split_task(kernel, *grid)
     filters = Span.whole(kernel, tiling.filters).part(panel * width, width)
-    shape = (*tiling.taps, channels, tiling.filters)
-    for channel in Span.whole(kernel, channels).part(piece * share, share).each():
-        for place in filters.vectors():
-            evaluator = Evaluator(kernel, place.mask)
-            first = channel.index * tiling.filters + place.index
-            taps = [
-                [
-                    evaluator.vector(
-                        node.inputs[0], first + (i * shape[1] + j) * channels * shape[3]
-                    )
-                    for j in range(shape[1])
+    shape = (*tiling.taps, tiling.channels, tiling.filters)
+    for term in Span.whole(kernel, terms).part(piece * share, share).each():
+        row = panel * points * terms + piece * share + term.local
+        for half in range(tiling.packing):
+            for place in filters.vectors():
+                read = functools.partial(Evaluator(kernel, place.mask).vector, node.inputs[0])
+                rest = (term.index + half * terms, place.index)
+                taps = [
+                    [read(ravel([Index(i), Index(j), *rest], shape)) for j in range(shape[1])]
+                    for i in range(shape[0])
                 ]
-                for i in range(shape[0])
-            ]
-            row = panel * points * channels + piece * share + channel.local
-            start = kernel.offsets(kernel.buffer(node), row * width, place.local)
-            for point, value in enumerate(to_points([t.filter for t in tiling.transforms], taps)):
-                kernel.store(kernel.offset(start, point * channels * width), value)
+                start = kernel.offsets(kernel.buffer(node), row * width, place.local)
+                values = to_points([each.filter for each in tiling.transforms], taps)
+                for point, value in enumerate(values):
+                    address = kernel.offset(start, point * terms * width)
+                    store_term(kernel, address, value, is_second=half > 0)
     return kernel.launch("winograd_filter", grid[0] * grid[1])
 
 
-def convolve(kernel: Kernel, group: Group) -> Launch:
+def convolve(kernel: Kernel, group: Group) -> list[Launch]:
     """A task transforms a block of tiles, and takes it through a share of the filters."""
     node = group.members[0]
     assert isinstance(node.op, WinogradConvolution)
@@ -55,29 +57,34 @@ def convolve(kernel: Kernel, group: Group) -> Launch:
     image, weights = node.inputs
     block = _tiles_in_block(kernel, tiling, weights, tile.rows)
     blocks = -(-tiling.tiles // block)
-    share = even_share(tiling.filters, tiling.filters * blocks // kernel.target.threads, tile.width)
+    share = tile.width * even_share(
+        weights.shape[0], weights.shape[0] * blocks // kernel.target.threads
+    )
     grid = (blocks, -(-tiling.filters // share))
     block_number, share_number = split_task(kernel, *grid)
     tiles = Span.whole(kernel, tiling.tiles).part(block_number * block, block)
     filters = Span.whole(kernel, tiling.filters).part(share_number * share, share)
+    epilogue = Epilogue(group, variable(block_number, blocks), blocks, filters)
 
-    patches = Planes.allocate(kernel, tiling.points, block, tiling.channels)
+    terms = weights.shape[2]
+    patches = Planes.allocate(kernel, tiling.points, block, terms)
     products = Planes.allocate(kernel, tiling.points, block, tile.width)
-    channels = Span.whole(kernel, tiling.channels)
     matrices = [each.image for each in tiling.transforms]
-    Patches(tiling, image, tiling.before, matrices, channels).transform(tiles, patches)
+    for half in range(tiling.packing):
+        channels = Span(kernel, terms, half * terms, terms, terms)
+        Patches(image, tiling.in_image, matrices, channels).transform(tiles, patches, half > 0)
     strips, panels = -(-block // tile.rows), -(-filters.most // tile.width)
     ahead = Lookahead(kernel, tiling.tiles, block, panels * tiling.points * strips)
     for first_filter, panel in filters.parts(tile.width):
         for point in kernel.loop(tiling.points):
-            start = (panel.start * tiling.points + point * tile.width) * tiling.channels
+            start = (panel.start * tiling.points + point * tile.width) * terms
             for first in kernel.loop(tiles.count, tile.rows):
                 step = (first_filter // tile.width * tiling.points + point) * strips
                 step += first // tile.rows
                 ahead.fetch([behind_reshapes(image)], tiles.start + block + tiling.reach, step)
                 ahead.fetch(group.streams, tiles.start + tiling.grid[2], step)
-                sums = Sums(kernel, tile)
-                for channel in kernel.loop(tiling.channels):
+                sums = Sums(kernel, tile, is_paired=tiling.packing > 1)
+                for channel in kernel.loop(terms):
                     left = patches.at(point, first, channel)
                     rows = [
                         kernel.offset(left, row * patches.row_stride) for row in range(tile.rows)
@@ -87,20 +94,24 @@ def convolve(kernel: Kernel, group: Group) -> Launch:
                     )
                 sums.store(products.at(point, first), products.row_stride)
         for place in tiles.each():
-            _finish_tile(group, tiling, products, place, panel)
-    return kernel.launch("winograd_convolution", grid[0] * grid[1])
+            _finish_tile(epilogue, tiling, products, place, panel)
+    return epilogue.launches("winograd_convolution", grid[0] * grid[1])
 
 
 def _tiles_in_block(kernel: Kernel, tiling: Tiling, weights: Node, rows: int) -> int:
     """As many as stay in the cache beside the filters, or enough to be worth fetching them."""
-    each = 4 * tiling.points * (tiling.channels + weights.shape[-1])
+    each = 4 * tiling.points * sum(weights.shape[2:])
     room = kernel.target.l2_bytes * _SHARE_OF_CACHE - weights.nbytes
-    most = min(max(room // each, 2 * rows), _MOST_TILES) if room > 0 else _TILES_FOR_LARGE_FILTERS
+    most = min(max(room // each, 2 * rows), _MOST_TILES)
+    if room <= 0:
+        most = max(_TILES_FOR_A_MEGABYTE * min(kernel.target.l2_bytes / 2**20, 1), _MOST_TILES)
     return even_share(tiling.tiles, int(most), rows)
 
 
-def _finish_tile(group: Group, tiling: Tiling, products: Planes, tile: Place, panel: Span) -> None:
-    kernel, (height, width) = panel.kernel, tiling.tile
+def _finish_tile(
+    epilogue: Epilogue, tiling: Tiling, products: Planes, tile: Place, panel: Span
+) -> None:
+    kernel, (height, width) = panel.kernel, (line.tile for line in tiling.lines)
     results = Planes.allocate(kernel, height, width, panel.most)
     for place in panel.vectors():
         values = products.gather(tiling.points, tile.local, place.local)
@@ -108,15 +119,5 @@ def _finish_tile(group: Group, tiling: Tiling, products: Planes, tile: Place, pa
             for j, value in enumerate(line):
                 kernel.store(results.at(i, j, place.local), value)
 
-    sample, *starts = corner(tiling, tile.index)
-    rows, columns = (
-        Span.whole(kernel, extent).part(kernel.number(start), size)
-        for start, extent, size in zip(starts, tiling.size, tiling.tile, strict=True)
-    )
-    shape = (tiling.batch, *tiling.size, tiling.filters)
-    for row in rows.each():
-        for column in columns.each():
-            for place in panel.vectors():
-                index = ravel([sample, row.index, column.index, place.index], shape)
-                address = results.at(row.local, column.local, place.local)
-                finish(kernel, group, address, index, place.mask)
+    shape = (tiling.batch, *(line.size for line in tiling.lines), tiling.filters)
+    epilogue.finish_tile(results, tiling.in_result(tile.index), (height, width), shape, panel)
