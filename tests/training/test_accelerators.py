@@ -111,7 +111,8 @@ def test_our_kernels_run_beside_an_accelerator():
 
 
 @pytest.mark.parametrize(("device", "precision"), [("xla", "bf16"), ("cpu", "float32")])
-def test_bf16_is_used_where_it_can_be_and_otherwise_said(device, precision):
+def test_bf16_is_used_where_it_can_be_and_otherwise_said(device, precision, monkeypatch):
+    monkeypatch.setattr("hasten.engines.cpu.native.has_bf16", lambda isa=None: False)
     try:
         with hastened(device, precision="bf16") as records:
             small_model().train_on_batch(X, Y)

@@ -27,8 +27,8 @@ def with_layer(function):
     return model
 
 
-def in_bfloat16():
-    model = keras.Sequential([layers.Flatten(), layers.Dense(1, dtype="mixed_bfloat16")])
+def in_float16():
+    model = keras.Sequential([layers.Flatten(), layers.Dense(1, dtype="mixed_float16")])
     model.compile("sgd", "mse")
     return model
 
@@ -36,7 +36,7 @@ def in_bfloat16():
 WHOLE_STEPS = {
     "run_eagerly=True": lambda: small_model(run_eagerly=True),
     "jit_compile=False": lambda: small_model(jit_compile=False),
-    "bfloat16": in_bfloat16,
+    "float16": in_float16,
 }
 
 
@@ -60,7 +60,7 @@ def test_a_processor_without_avx2_uses_xla(monkeypatch):
 
 
 def test_a_fault_in_our_compiler_costs_only_speed(monkeypatch):
-    monkeypatch.setattr(regions, "lower", lambda step: 1 / 0)
+    monkeypatch.setattr(regions, "lower", lambda *_: 1 / 0)
     assert_left_to_xla(small_model, "ZeroDivisionError")
 
 

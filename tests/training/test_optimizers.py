@@ -6,7 +6,7 @@ from support.engine import normal
 from support.tolerances import assert_within
 from support.training import stock_and_ours
 
-NAMES = "Adadelta Adafactor Adagrad Adam AdamW Adamax Ftrl Lamb Lion Nadam RMSprop SGD".split()  # noqa: SIM905
+NAMES = "Adadelta Adafactor Adagrad Adam AdamW Adamax Ftrl Lamb Lion Muon Nadam RMSprop SGD".split()  # noqa: SIM905
 OPTIMIZERS = {name: lambda name=name: getattr(optimizers, name)(0.05) for name in NAMES} | {
     "amsgrad": lambda: optimizers.Adam(0.05, amsgrad=True, global_clipnorm=1),
     "nesterov": lambda: optimizers.SGD(0.05, 0.9, nesterov=True, clipnorm=1, weight_decay=0.1),
@@ -14,6 +14,8 @@ OPTIMIZERS = {name: lambda name=name: getattr(optimizers, name)(0.05) for name i
     "averaged": lambda: optimizers.SGD(0.05, use_ema=True, ema_overwrite_frequency=3),
     "cosine": lambda: optimizers.SGD(optimizers.schedules.CosineDecay(0.1, 4)),
     "exponential": lambda: optimizers.SGD(optimizers.schedules.ExponentialDecay(0.1, 2, 0.5)),
+    "schedule_free": lambda: optimizers.ScheduleFreeAdamW(0.05),
+    "scaled": lambda: optimizers.LossScaleOptimizer(optimizers.Adam(0.05), dynamic_growth_steps=2),
     "accumulating": lambda: optimizers.Adam(0.05, gradient_accumulation_steps=2),
 }
 
@@ -45,6 +47,6 @@ def test_optimizer_matches_xla_on_equal_gradients(name):
 
     expected, actual, records = stock_and_ours(script)
 
-    assert [(record.engine, record.steps) for record in records] == [("cpu", 6)]
+    assert [(each.engine, each.steps, each.fallbacks) for each in records] == [("cpu", 6, [])]
     for ours, theirs in zip(actual, expected, strict=True):
         assert_within("gradient", ours, theirs)

@@ -11,7 +11,7 @@ from hasten.base.settings_file import Saved, SettingsFile
 
 BACKENDS = ("jax", "tensorflow", "torch")
 ERAS = ("keras2", "tf1", "tf1.15", "tf2", "keras3")
-INSTRUCTION_SETS = ("avx512", "avx2")
+INSTRUCTION_SETS = ("avx512", "avx2", "neon")
 PRECISIONS = ("float32", "bf16")
 
 

@@ -62,7 +62,7 @@ class Choice:
 
     def _engine(self, name: str) -> Engine:
         if name == "cpu":
-            return CpuEngine(self._settings.isa)
+            return CpuEngine(self._settings.isa, in_bf16=self._settings.precision == "bf16")
         return XlaEngine() if name == "xla" else PortableEngine(name)
 
     def before_step(self, state: Any, batch: Any) -> None:
@@ -93,4 +93,6 @@ class Choice:
         names = [*self._settings.portable_gpus, *["xla"] * has_accelerator()]
         names += ["cpu"] * (route.engine == "xla" and not has_accelerator())
         reasons = [f"--device {name} {verdicts[name]}" for name in names if name in verdicts]
-        return dataclasses.replace(route, fallbacks=route.fallbacks + reasons)
+        engine = self.runner.engine
+        in_bf16 = isinstance(engine, CpuEngine) and engine.in_bf16 and route.engine == engine.name
+        return dataclasses.replace(route, fallbacks=route.fallbacks + reasons, in_bf16=in_bf16)

@@ -45,8 +45,14 @@ def _mix_precision(keras: Any, settings: Settings, journal: Journal) -> None:
     is_stock = settings.device == "xla" or keras.backend.backend() != "jax"
     if is_stock or (settings.device == "auto" and _stock_device(keras) != find_cpu().name):
         keras.config.set_dtype_policy("mixed_bfloat16")
+    elif settings.device not in ("auto", "cpu"):
+        journal.remarks.append("--precision bf16, since the portable engine multiplies in float32")
     else:
-        journal.remarks.append("--precision bf16, since our kernels multiply in float32")
+        from hasten.engines.cpu.native import has_bf16
+
+        if not has_bf16(settings.isa):
+            lacking = f"HASTEN_ISA={settings.isa}" if has_bf16() else "this processor"
+            journal.remarks.append(f"--precision bf16, since {lacking} has no bf16 instructions")
 
 
 def trainer_of(keras: Any) -> type:

@@ -21,6 +21,8 @@ class Route:
     device: str
     fallbacks: list[str] = field(default_factory=list)
     workers: int = 1
+    # Whether the engine multiplies in bf16 although the model is in float32.
+    in_bf16: bool = False
 
     def note(self, reason: str) -> None:
         if reason not in self.fallbacks:
@@ -53,7 +55,7 @@ class Tally:
             engine=self.route.engine,
             device=self.route.device,
             workers=self.route.workers,
-            precision=self.precision,
+            precision="bf16" if self.route.in_bf16 else self.precision,
             steps=self.steps,
             step_ms=round(1000 * statistics.median(self.timings), 4),
             compile_s=round(self.compile_s, 3),
