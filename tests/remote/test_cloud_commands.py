@@ -157,6 +157,7 @@ def test_a_preempted_training_resumes_on_another_machine_to_the_same_weights(fol
     assert done.stdout.count("epoch 0") == 1 and not google.existing()
     first, second = google.machines
     assert first.deadline == second.deadline
-    folder.python("train.py", KERAS_BACKEND="jax", **folder.without_tensorflow())
+    # The other machine does not get our XLA_FLAGS, which change XLA's rounding.
+    folder.python("train.py", KERAS_BACKEND="jax", XLA_FLAGS="", **folder.without_tensorflow())
     found, expected = (np.load(folder.path / home / "weights.npy") for home in ("out", "."))
     np.testing.assert_array_equal(found, expected)
