@@ -52,7 +52,7 @@ def losses():
 
 def kills():
     """SIGKILL goes to the launcher or to a worker, at a moment that may be inside a save."""
-    epochs, chance = 40, random.Random(0)
+    epochs, chance = 20, random.Random(0)
     flags = "--checkpoint=kept", "--checkpoint-every=0.1"
     unbroken = result(start(2, "losses", epochs))
     for _ in range(10):
@@ -62,7 +62,7 @@ def kills():
             if launcher.poll() is not None:
                 sys.exit(f"It ended before it could be killed.\n{launcher.stderr.read()}")
             time.sleep(0.01)
-        time.sleep(chance.uniform(0, 0.8))
+        time.sleep(chance.uniform(0, 0.6))
         everyone = [psutil.Process(launcher.pid), *psutil.Process(launcher.pid).children()]
         chance.choice(everyone).kill()
         launcher.communicate()

@@ -1,5 +1,6 @@
 """Gives each worker on a host its own cores."""
 
+import contextlib
 import os
 from collections.abc import Collection
 from pathlib import Path
@@ -35,3 +36,13 @@ def pin(rank: int, count: int, limit: float | None) -> None:
         os.sched_setaffinity(
             0, own_cores(allowed, min(usable, round(limit or usable)), rank, count)
         )
+
+
+def take_turns() -> None:
+    """Keep this thread, and those that it starts, from interrupting one another as they wake.
+
+    Gloo's listener would interrupt the thread that holds its lock, and then spin on that lock for
+    a whole time slice: 4 ms for each all-reduce.
+    """
+    with contextlib.suppress(AttributeError, OSError):
+        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))

@@ -33,6 +33,8 @@ class Worker:
         self._channel.set_inheritable(False)
         self._lock = threading.Lock()
         cores.pin(seat.local_rank, seat.local_count, cgroups.cpu_limit(ROOT))
+        if seat.count > 1:
+            cores.take_turns()
         threading.Thread(target=self._beat, name="hasten-pulse", daemon=True).start()
 
     def _beat(self) -> None:
