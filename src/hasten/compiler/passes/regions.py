@@ -3,11 +3,12 @@
 from collections import defaultdict
 from dataclasses import dataclass
 
-from hasten.compiler.builder import Builder
+from hasten.compiler.builder import Builder, uniform_value
 from hasten.compiler.graph import (
     Foreign,
     Graph,
     Iota,
+    Map,
     Node,
     Result,
     is_free,
@@ -60,10 +61,19 @@ def _is_given(node: Node) -> bool:
     return not node.inputs and not isinstance(node.op, Iota)
 
 
+def _scales_an_input(node: Node, graph: Graph) -> bool:
+    """As an optimizer decays its averages, which is best done where the gradients are at hand."""
+    if not (isinstance(node.op, Map) and node.op.name == "mul"):
+        return False
+    arrays = [each for each in node.inputs if uniform_value(each) is None]
+    return len(arrays) == 1 and arrays[0] in graph.inputs
+
+
 def _extract(graph: Graph, writes: tuple[Node, ...], stage: set[Node]) -> Region:
     needed, inside = set(writes), set()
     for node in reversed(graph.nodes):
-        is_ours = (node in stage or is_free(node)) and not _is_given(node)
+        is_cheap = is_free(node) or _scales_an_input(node, graph)
+        is_ours = (node in stage or is_cheap) and not _is_given(node)
         if node in needed and (is_ours or is_immediate(node)):
             inside.add(node)
             needed.update(node.inputs)

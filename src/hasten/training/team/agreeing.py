@@ -12,7 +12,7 @@ from hasten.base.patching import wrap
 from hasten.training.progress import progress_of
 from hasten.training.team.meetings import OCCASIONS, Team, team_here
 
-# Batches that differ at all differ nearly everywhere, and reading them whole would cost a step.
+# Arrays that differ at all differ nearly everywhere, and reading them whole would cost a step.
 _SAMPLES_A_ROW = 61
 _BY_LENGTH_OF_STATE = dict(zip((4, 3, 2), OCCASIONS, strict=False))
 
@@ -20,7 +20,7 @@ _BY_LENGTH_OF_STATE = dict(zip((4, 3, 2), OCCASIONS, strict=False))
 def agreed_batch(team: Team, state: Any, batch: Any, note: Callable[[str], None]) -> Any:
     """Each worker has read the whole batch, or None at the end. If in doubt, worker 0's counts."""
     batch = jax.tree.map(np.asarray, batch)
-    marks = team.meet(_BY_LENGTH_OF_STATE[len(state)], _mark(batch, _SAMPLES_A_ROW))
+    marks = team.meet(_BY_LENGTH_OF_STATE[len(state)], _mark(batch))
     if len(set(marks)) > 1 and team.shards_by_hand:
         parts = [team.from_worker(rank, batch) for rank in range(team.count)]
         is_over = any(part is None for part in parts)
@@ -35,19 +35,18 @@ def agreed_batch(team: Team, state: Any, batch: Any, note: Callable[[str], None]
 
 def agreed_state(team: Team, state: Any) -> Any:
     """Weights may come from a source that no seed reaches, and unlike hosts round differently."""
-    arrays = jax.tree.map(np.array, state)
-    if len(set(team.meet("sending data", _mark(arrays)))) == 1:
+    if len(set(team.meet("sending data", _mark(jax.tree.map(np.asarray, state))))) == 1:
         return state
-    return jax.device_put(team.from_worker(0, arrays))
+    return jax.device_put(team.from_worker(0, jax.tree.map(np.array, state)))
 
 
-def _mark(arrays: Any, samples: int | None = None) -> int:
+def _mark(arrays: Any) -> int:
     mark = 0
     for array in jax.tree.leaves(arrays):
         mark = zlib.crc32(repr(array.shape).encode(), mark)
-        if samples and array.ndim > 1 and array.size:
+        if array.ndim > 1 and array.size:
             rows = array.reshape(len(array), -1)
-            array = rows[:, :: rows.shape[1] // samples | 1]
+            array = rows[:, :: rows.shape[1] // _SAMPLES_A_ROW | 1]
         mark = zlib.crc32(array.tobytes(), mark)
     return mark
 
