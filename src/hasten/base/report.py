@@ -33,7 +33,7 @@ class ReportFile:
     path: Path
 
     @staticmethod
-    def at(name: str) -> "ReportFile":
+    def at(name: str, script: str | None = None) -> "ReportFile":
         """Fails now if writing would fail later. The script may change folder meanwhile."""
         path = Path(name).absolute()
         report = ReportFile(path if _is_stream(path) else Path(os.path.realpath(path)))
@@ -41,6 +41,9 @@ class ReportFile:
             raise HastenError(
                 f"Cannot write the report to {name!r}: {problem}. Give --report another path."
             )
+        is_script = script is not None and report.path == Path(script).resolve()
+        if is_script or report.path.suffix in (".py", ".ipynb"):
+            raise HastenError(f"The report would overwrite {name!r}. Give --report a .json file.")
         return report
 
     def _problem(self, name: str) -> str | None:

@@ -4,7 +4,6 @@ import contextlib
 import dataclasses
 import json
 import os
-import signal
 import socket
 import time
 from typing import Any
@@ -14,7 +13,7 @@ from hasten.base.seat import Seat
 from hasten.cluster.child import Child
 from hasten.cluster.jobs import Job
 from hasten.cluster.status import Post, Status
-from hasten.cluster.supervisor import STOPPING, Orders, Supervisor
+from hasten.cluster.supervisor import Orders, Supervisor, when_told_to_stop
 
 _JOIN_S = 300.0
 _ANSWER_S = 12.0
@@ -149,9 +148,7 @@ def _carry_out(child: Child, request: str, detail: Any = None) -> Any:
         return dataclasses.asdict(child.status())
     if request == "start":
         child.start(Seat(**detail))
-        for number in STOPPING:
-            if signal.getsignal(number) != signal.SIG_IGN:
-                signal.signal(number, lambda number, _: child.signal(number))
+        when_told_to_stop(child.signal)
     elif request == "signal":
         child.signal(detail)
     else:

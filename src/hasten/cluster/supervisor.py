@@ -17,7 +17,7 @@ from hasten.base.seat import Seat
 from hasten.cluster.status import Post, Status
 from hasten.cluster.verdict import Judge, Verdict
 
-STOPPING = (signal.SIGINT, signal.SIGTERM, *filter(None, [getattr(signal, "SIGHUP", None)]))
+_STOPPING = (signal.SIGINT, signal.SIGTERM, *filter(None, [getattr(signal, "SIGHUP", None)]))
 _LOOK_EVERY_S = 0.05
 _PATIENCE_S = 20.0
 # For a script to finish its step, or to deal with Ctrl-C. Saving may take longer.
@@ -46,9 +46,7 @@ class Supervisor:
 
     def run(self, posts: Sequence[Post], seats: Sequence[Seat], first_host: str) -> int:
         """`first_host` is how the others reach worker 0. Returns the exit code."""
-        for number in STOPPING:
-            if signal.getsignal(number) != signal.SIG_IGN:  # As under nohup.
-                signal.signal(number, lambda number, _: self._signals.append(number))
+        when_told_to_stop(self._signals.append)
         restarts = 0
         with ThreadPoolExecutor(len(posts)) as pool:
             while True:
@@ -109,6 +107,12 @@ class Supervisor:
                 has_coped = first.code is not None and first.code >= 0
                 return Verdict(first.code or 0 if has_coped else 128 + number), statuses
             time.sleep(_LOOK_EVERY_S)
+
+
+def when_told_to_stop(hear: Callable[[int], None]) -> None:
+    for number in _STOPPING:
+        if signal.getsignal(number) != signal.SIG_IGN:  # As under nohup.
+            signal.signal(number, lambda number, _: hear(number))
 
 
 def _status(post: Post) -> Status:

@@ -3,7 +3,6 @@
 import argparse
 import contextlib
 from collections.abc import Callable
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from hasten.base.errors import HastenError
@@ -94,7 +93,8 @@ def _prepare(args: argparse.Namespace, worker: "Worker | None") -> Callable[[], 
         )
     named = [*["-m"] * (args.module is not None), name, *arguments]
     target = (find_script if args.module is None else find_module)(name, arguments)
-    report = None if worker and worker.seat.rank else _report(args.report, name)
+    reports = args.report is not None and not (worker and worker.seat.rank)
+    report = ReportFile.at(args.report, name) if reports else None
     if not worker and (supervise := workers.supervision(args, settings, named)):
         return supervise
     take_part(settings, target.entry, report, worker=worker)
@@ -107,12 +107,3 @@ def _prepare(args: argparse.Namespace, worker: "Worker | None") -> Callable[[], 
         return 0
 
     return run
-
-
-def _report(path: str | None, script: str) -> ReportFile | None:
-    report = None if path is None else ReportFile.at(path)
-    if report and (
-        report.path == Path(script).resolve() or report.path.suffix in (".py", ".ipynb")
-    ):
-        raise HastenError(f"The report would overwrite {path!r}. Give --report a .json file.")
-    return report

@@ -83,7 +83,7 @@ class Task:
             out=home,
             is_out_named=out is not None,
             checkpoint=kept,
-            report=None if report is None else _report(report),
+            report=None if report is None else ReportFile.at(report),
             notes=_notes(project, command.arguments),
         )
 
@@ -127,13 +127,6 @@ def _writable(name: str, flag: str) -> Path:
             f"Start from another folder, or give {flag} one."
         ) from None
     return path
-
-
-def _report(name: str) -> ReportFile:
-    report = ReportFile.at(name)
-    if report.path.suffix in (".py", ".ipynb"):
-        raise HastenError(f"The report would overwrite {name!r}. Give --report a .json file.")
-    return report
 
 
 def _add_data(data: Path, folder: Path, files: dict[str, Path]) -> str:

@@ -12,9 +12,8 @@ from typing import Any
 import jax
 
 from hasten.base.patching import wrap
-from hasten.training.team.meetings import Team, team_here
+from hasten.training.team.meetings import FOR_EVER_S, Team, team_here
 
-_FOR_EVER_MS = 7 * 24 * 3600 * 1000
 _LOGGERS = ("CSVLogger", "RemoteMonitor", "TensorBoard")
 # How often each file has been written since the last meeting.
 _writes: collections.Counter[tuple[int, str]] = collections.Counter()
@@ -62,7 +61,9 @@ def _once(path: Any, write: Callable[[], Any]) -> Any:
                     return write()
                 finally:
                     team.store.key_value_set(f"{scope}-done", _stamp(name))
-            if team.store.blocking_key_value_get(f"{scope}-done", _FOR_EVER_MS) == _stamp(name):
+            if team.store.blocking_key_value_get(f"{scope}-done", 1000 * FOR_EVER_S) == _stamp(
+                name
+            ):
                 break
         return None
     finally:

@@ -13,9 +13,6 @@ from hasten.base.patching import wrap
 from hasten.base.seat import Pulse, Seat
 from hasten.training.team import meetings
 
-# The supervisor sees a fault long before JAX would, so JAX's own limits only get in the way.
-_FOR_EVER_S = 7 * 24 * 3600
-
 
 def join(seat: Seat, pulse: Pulse, gpus: list[int] | None) -> None:
     """Right after JAX is imported. Its back ends start later, with the script's `XLA_FLAGS`."""
@@ -23,7 +20,9 @@ def join(seat: Seat, pulse: Pulse, gpus: list[int] | None) -> None:
     is_local = host == "127.0.0.1"
     jax.config.update("jax_enable_preemption_service", False)  # It would swallow SIGTERM.
     for scope in ("local", "global"):
-        jax.config.update(f"jax_cpu_get_{scope}_topology_timeout_minutes", _FOR_EVER_S // 60)
+        jax.config.update(
+            f"jax_cpu_get_{scope}_topology_timeout_minutes", meetings.FOR_EVER_S // 60
+        )
     if is_local:
         jax.config.update("jax_check_proxy_envs", False)
         os.environ["no_grpc_proxy"] = host  # noqa: SIM112
@@ -35,8 +34,8 @@ def join(seat: Seat, pulse: Pulse, gpus: list[int] | None) -> None:
             seat.rank,
             local_device_ids=gpus,
             cluster_detection_method="deactivate",
-            initialization_timeout=_FOR_EVER_S,
-            shutdown_timeout_seconds=_FOR_EVER_S,
+            initialization_timeout=meetings.FOR_EVER_S,
+            shutdown_timeout_seconds=meetings.FOR_EVER_S,
             coordinator_bind_address=seat.coordinator if is_local else None,
         )
     team.store = distributed.global_state.client

@@ -26,7 +26,8 @@ OCCASIONS = (
     "ending a fit",
     "sending data",
 )
-_START_MS = 7 * 24 * 3600 * 1000
+# The supervisor sees a fault long before JAX would, so JAX's own limits only get in the way.
+FOR_EVER_S = 7 * 24 * 3600
 _UNTIL_STOPPED_S = 15
 
 _team: "Team | None" = None
@@ -74,7 +75,9 @@ class Team:
     @functools.cached_property
     def _mesh(self) -> Mesh:
         mesh = Mesh(one_cpu_a_process())
-        self.store.wait_at_barrier("hasten", _START_MS)  # Gloo waits only 30 s for a connection.
+        self.store.wait_at_barrier(
+            "hasten", 1000 * FOR_EVER_S
+        )  # Gloo waits only 30 s for a connection.
         with _without_output():
             mesh.total(np.zeros((self.count, 2), np.uint32))
         return mesh
