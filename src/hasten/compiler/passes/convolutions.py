@@ -20,9 +20,6 @@ from hasten.compiler.graph import (
 # An engine's own way to do some convolutions: (builder, op, image, kernel, shape) -> result.
 Shortcut = Callable[[Builder, Convolution, Node, Node, Shape], Node | None]
 
-# With fewer channels than this, padding once in memory beats testing for it at every tap.
-_FEW_CHANNELS = 16
-
 
 def expand_convolutions(graph: Graph, shortcut: Shortcut) -> Graph:
     def expand(builder: Builder, node: Node, inputs: list[Node]) -> Node | None:
@@ -90,8 +87,7 @@ def _windows(
 ) -> Node:
     """View `image` as `[batch, *counts, *taps, groups, channels]`, or with the taps first."""
     batch, *_, channels = image.shape
-    if channels < _FEW_CHANNELS:
-        image, slides = _padded(builder, image, slides, counts, taps)
+    image, slides = _padded(builder, image, slides, counts, taps)
     rank = len(slides)
     out_axis, tap_axis = (1 + rank, 1) if taps_first else (1, 1 + rank)
     axes = [Axis.of(0)]
@@ -110,9 +106,10 @@ def _padded(
     counts: Sequence[int],
     taps: Sequence[int],
 ) -> tuple[Node, Sequence[Slide]]:
+    """Padding once in memory beats testing for it at every tap."""
     if any(slide.input_dilation > 1 or slide.stride < 0 for slide in slides):
         return image, slides
-    # The channels are too few for a vector, so they count as part of the last axis.
+    # The channels may be too few for a vector, so they count as part of the last axis.
     padded = lines = builder.reshape(image, (*image.shape[:-2], math.prod(image.shape[-2:])))
     for axis, (slide, count, size) in enumerate(zip(slides, counts, taps, strict=True), start=1):
         reach = (count - 1) * slide.stride + (size - 1) * slide.dilation + 1

@@ -46,6 +46,11 @@ class Target:
     def registers(self) -> int:
         return INSTRUCTION_SETS[self.isa].registers
 
+    @property
+    def has_masks(self) -> bool:
+        """Whether a part of a vector is as quick to load and store as a whole one."""
+        return self.isa == "avx512"
+
     def tasks_for(self, instructions: float) -> int:
         """Enough tasks to even out the threads, but none so short that handing it over shows."""
         most = 8 * self.threads if self.threads > 1 else 1

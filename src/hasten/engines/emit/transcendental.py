@@ -14,47 +14,63 @@ _LN2_HIGH = round(math.log(2) * 2**12) / 2**12
 _LN2_LOW = math.log(2) - _LN2_HIGH
 # Adding this leaves the nearest integer in a float's lowest bits.
 _ROUNDER = 1.5 * 2**23
+_EXPONENT_BIAS = 127
+# exp of anything outside is infinite, or about the least normal number, and taken for zero.
+_EXP_RANGE = (-87.5, 89)
 # erfc of anything larger is zero in float32.
 _ERFC_END = 10.5
 
 
 def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
-    """Lowest power first."""
-    result = x.function.constant(coefficients[-1], "float")
+    """Lowest power first. A long one is two chains, of the even and of the odd powers."""
+    f = x.function
+    if len(coefficients) > 7:
+        even, odd = (_polynomial(x * x, coefficients[first::2]) for first in range(2))
+        return f.fma(odd, x, even)
+    result = f.constant(coefficients[-1], "float")
     for coefficient in reversed(coefficients[:-1]):
-        result = x.function.fma(result, x, coefficient)
+        result = f.fma(result, x, coefficient)
     return result
+
+
+def _fitted(
+    function: Callable[[float], float], low: float, high: float, degree: int = 10
+) -> list[float]:
+    fit = np.polynomial.Chebyshev.interpolate(np.vectorize(function), degree, domain=[low, high])
+    return list(map(float, fit.convert(kind=np.polynomial.Polynomial).coef))
 
 
 def _at_most(x: Value, limit: float) -> Value:
     return x.function.select(x.function.compare("ogt", x, limit), limit, x)  # Keeps a NaN.
 
 
-def _reduced(x: Value) -> tuple[Value, Value]:
-    """`n` and `expm1(r)`, where `x = n ln 2 + r`."""
-    f = x.function
-    shifted = f.fma(x, 1 / math.log(2), _ROUNDER)
-    whole = shifted - _ROUNDER
+def _reduced(x: Value, shift: int = 0) -> tuple[Value, Value]:
+    """`2 ** (n + shift)` and `r`, where `x = n ln 2 + r`."""
+    f, rounder = x.function, _ROUNDER + _EXPONENT_BIAS + shift
+    shifted = f.fma(x, 1 / math.log(2), rounder)
+    whole = shifted - rounder
     r = f.fma(whole, -_LN2_LOW, f.fma(whole, -_LN2_HIGH, x))
-    n = f.cast("bitcast", shifted, "i32") - int(np.float32(_ROUNDER).view(np.int32))
-    return n, f.fma(r * r, _polynomial(r, [1 / math.factorial(k) for k in range(2, 8)]), r)
+    return f.cast("bitcast", f.cast("bitcast", shifted, "i32") << 23, "float"), r
 
 
-def _power_of_two(n: Value) -> Value:
-    return n.function.cast("bitcast", (n + 127) << 23, "float")
+@functools.cache
+def _exp_series() -> list[float]:
+    """`(exp(r) - 1 - r) / r^2`."""
+    end = math.log(2) / 2
+    return _fitted(lambda r: sum(r**k / math.factorial(k + 2) for k in range(14)), -end, end, 4)
 
 
 def exp(x: Value) -> Value:
-    f = x.function
-    n, rest = _reduced(_at_most(f.select(f.compare("olt", x, -104), -104, x), 89))
-    half = f.binary("ashr", n, 1)  # In two steps, so that overflow and underflow come out right.
-    return (rest + 1) * _power_of_two(half) * _power_of_two(n - half)
+    f, (low, high) = x.function, _EXP_RANGE
+    # By halves, since 2 ** 128 is no float.
+    half, r = _reduced(_at_most(f.select(f.compare("olt", x, low), low, x), high), -1)
+    return _polynomial(r, [2 * each for each in (1, 1, *_exp_series())]) * half
 
 
 def _moderate_expm1(x: Value) -> Value:
-    n, rest = _reduced(x)
-    scale = _power_of_two(n)
-    return x.function.fma(rest, scale, scale - 1)
+    f = x.function
+    scale, r = _reduced(x)
+    return f.fma(f.fma(r * r, _polynomial(r, _exp_series()), r), scale, scale - 1)
 
 
 def expm1(x: Value) -> Value:
@@ -92,11 +108,6 @@ def log1p(x: Value) -> Value:
     # The quotient puts back what rounding `1 + x` took away.
     result = f.select(f.compare("oeq", kept, x), log(rounded), log(rounded) * (x / kept))
     return f.select(f.compare("oeq", kept, 0), x, result)
-
-
-def _fitted(function: Callable[[float], float], low: float, high: float) -> list[float]:
-    fit = np.polynomial.Chebyshev.interpolate(np.vectorize(function), 10, domain=[low, high])
-    return list(map(float, fit.convert(kind=np.polynomial.Polynomial).coef))
 
 
 @functools.cache

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from hasten.compiler.graph import Node
 from hasten.engines.cpu.emit import bf16
-from hasten.engines.cpu.emit.llvm import Llvm, is_constant, mangled, type_name
+from hasten.engines.cpu.emit.llvm import Llvm, mangled, type_name
 from hasten.engines.cpu.target import Target
 from hasten.engines.emit.function import Integer, Value
 from hasten.engines.emit.index import Index, Run, Term
@@ -53,6 +53,7 @@ class Kernel(Llvm):
         self.target = target
         self.task = self._parameter("i64", "task")
         self._buffers: dict[Node, Value] = {}
+        self._mask_lengths: dict[Value, int] = {}
         self._scratch = 0
 
     def _parameter(self, element: str, name: str) -> Value:
@@ -105,11 +106,18 @@ class Kernel(Llvm):
             )
         return super()._term(term)
 
+    def _first_lane_parts(self, index: Index) -> list[Integer]:
+        assert index.stride is not None
+        starts = [t.start * step for t, step in index.terms.items() if isinstance(t, Run)]
+        return [*self._uniform_parts(index), *starts, index.constant]
+
+    def first_of(self, index: Index) -> Integer:
+        """The first lane of an index with a constant stride."""
+        return sum(self._first_lane_parts(index))
+
     def address(self, base: Value, index: Index, element: str = "float") -> Value:
         """The address of the first lane, for an index with a constant stride."""
-        starts = [t.start * step for t, step in index.terms.items() if isinstance(t, Run)]
-        parts = (*self._uniform_parts(index), *starts, index.constant)
-        return self.offsets(base, *parts, element=element)
+        return self.offsets(base, *self._first_lane_parts(index), element=element)
 
     def read(self, node: Node, index: Index, mask: Value | None, changes: bool = False) -> Value:
         """Elements of a stored node: a scalar if every lane wants the same one.
@@ -145,9 +153,11 @@ class Kernel(Llvm):
         else:
             self.store(address, self.first_lane(value))
 
-    def load(self, address: Value, lanes: int, mask: Value | None = None) -> Value:
-        """Read floats that this kernel may have written."""
-        return self.ordered(self._load_text(address, "float", lanes, mask), "float", lanes)
+    def load(
+        self, address: Value, lanes: int, mask: Value | None = None, element: str = "float"
+    ) -> Value:
+        """Read memory that this kernel may have written."""
+        return self.ordered(self._load_text(address, element, lanes, mask), element, lanes)
 
     def _load_text(self, address: Value, element: str, lanes: int, mask: Value | None) -> str:
         result = type_name(element, lanes)
@@ -157,21 +167,42 @@ class Kernel(Llvm):
         name = f"masked.{kind}.{mangled(element, lanes)}.{mangled('ptr', address.lanes)}"
         return self.call(name, result, address, mask, self.constant(0, element, lanes))
 
+    def first_lanes(self, count: Integer) -> Value:
+        """A mask."""
+        if isinstance(count, Value):
+            return self.compare(
+                "slt", self.vector(range(self.lanes)), self.cast("trunc", count, "i32")
+            )
+        mask = self.vector([lane < count for lane in range(self.lanes)], "i1")
+        self._mask_lengths[mask] = min(count, self.lanes)
+        return mask
+
     def store(self, address: Value, value: Value, mask: Value | None = None) -> None:
+        """On AVX2 a masked store may take as long as a dozen plain ones, and NEON has none."""
         if mask is None:
             self.statement(f"store {value}, {address}, align 1")
-            return
+        elif self.target.has_masks:
+            self._store_masked(address, value, mask)
+        elif mask in self._mask_lengths:
+            self._store_in_pieces(address, value, self._mask_lengths[mask])
+        else:
+            is_full = self.all_of(mask)
+            with self.only_if(is_full):
+                self.store(address, value)
+            with self.only_if(is_full ^ 1):
+                self._store_masked(address, value, mask)
+
+    def _store_masked(self, address: Value, value: Value, mask: Value) -> None:
         name = f"masked.store.{mangled(value.element, value.lanes)}.p0"
-        masked = self.call(name, "void", value, address, mask)
-        if self.target.isa == "avx512" or is_constant(mask):
-            self.statement(masked)
-            return
-        # Elsewhere a masked store takes as long as a dozen plain ones, and most masks are full.
-        is_full = self.all_of(mask)
-        with self.only_if(is_full):
-            self.store(address, value)
-        with self.only_if(is_full ^ 1):
-            self.statement(masked)
+        self.statement(self.call(name, "void", value, address, mask))
+
+    def _store_in_pieces(self, address: Value, value: Value, count: int) -> None:
+        done = 0
+        while done < count:
+            size = 2 ** ((count - done).bit_length() - 1)
+            piece = self.shuffle(value, value, range(done, done + size))
+            self.store(self.offset(address, done, value.element), piece)
+            done += size
 
     def paired(self, first: Value, second: Value) -> Value:
         return bf16.paired(self, self.target.isa, first, second)

@@ -6,6 +6,7 @@ import contextlib
 import struct
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
@@ -176,13 +177,20 @@ class Llvm(Writer):
         self._close(f"br {goes_on}, label %{label}, label %{label}.end", label)
 
     @contextlib.contextmanager
-    def only_if(self, condition: Value) -> Iterator[None]:
+    def only_if(self, condition: Value | Literal[True]) -> Iterator[None]:
         """Guards statements. Pure instructions may still move out, and run regardless."""
+        if condition is True:
+            yield
+            return
         label = self._name()
         branch = f"br {condition}, label %{label}, label %{label}.end"
         self._scopes.append(Scope([branch, f"{label}:"]))
         yield
         self._close(f"br label %{label}.end", label)
+
+    def pinned(self, number: Integer) -> Value:
+        """A copy, whose uses stay inside the present guard."""
+        return self.ordered(f"add {self.integer(number)}, 0", self.index_type)
 
     def _close(self, branch: str, label: str) -> None:
         inner = self._scopes.pop()

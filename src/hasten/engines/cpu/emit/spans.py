@@ -22,31 +22,35 @@ class Place:
 
 @dataclass(frozen=True)
 class Span:
-    """`count` positions from `start`, on an axis of `extent`. There are `most` or fewer."""
+    """`count` positions from `start`, on an axis of `extent`. The count is one of `counts`."""
 
     kernel: Kernel
     extent: int
     start: Integer
     count: Integer
-    most: int
+    counts: frozenset[int]
 
     @staticmethod
     def whole(kernel: Kernel, extent: int) -> Span:
-        return Span(kernel, extent, 0, extent, extent)
+        return Span(kernel, extent, 0, extent, frozenset({extent}))
 
     @staticmethod
     def share(kernel: Kernel, extent: int, number: Integer, count: int) -> Span:
         """One of `count` even shares of an axis. There must be no more of those than positions."""
-        start = number * extent // count
-        return Span(kernel, extent, start, (number + 1) * extent // count - start, extent)
+        start, counts = number * extent // count, frozenset({extent // count, -(-extent // count)})
+        return Span(kernel, extent, start, (number + 1) * extent // count - start, counts)
+
+    @property
+    def most(self) -> int:
+        return max(self.counts)
 
     def part(self, local: Integer, size: int) -> Span:
         """Up to `size` positions from `local`, which is a multiple of `size`."""
         if size >= self.most:
             return self
-        is_even = isinstance(self.count, int) and self.count % size == 0
-        count = size if is_even else self.kernel.least(self.count - local, size)
-        return Span(self.kernel, self.extent, self.start + local, count, size)
+        counts = frozenset({size, *(count % size or size for count in self.counts)})
+        count = size if len(counts) == 1 else self.kernel.least(self.count - local, size)
+        return Span(self.kernel, self.extent, self.start + local, count, counts)
 
     def parts(self, size: int) -> Iterator[tuple[Integer, Span]]:
         for local in self.kernel.loop(self.count if size < self.most else 1, size):
@@ -59,20 +63,35 @@ class Span:
 
     def vectors(self, unrolled: bool = False) -> Iterator[Place]:
         kernel, lanes = self.kernel, self.kernel.lanes
-        unrolled = unrolled or self.most <= lanes
-        for local in range(0, self.most, lanes) if unrolled else kernel.loop(self.count, lanes):
-            yield Place(Index.of(Run(self.extent, self.start + local)), local, self._mask(local))
+        rests = {count % lanes for count in self.counts} - {0}
+        if unrolled or self.most <= lanes:
+            for first in range(0, self.most, lanes):
+                yield self._vector(first, self._mask(first))
+        elif len(rests) == 1 and not kernel.target.has_masks:
+            yield from self._whole_vectors_and(*rests)
+        else:
+            for local in kernel.loop(self.count, lanes):
+                yield self._vector(local, kernel.first_lanes(self.count - local) if rests else None)
 
-    def _mask(self, local: Integer) -> Value | None:
+    def _whole_vectors_and(self, rest: int) -> Iterator[Place]:
+        """The last, short vector gets code of its own, in which its length is known."""
         kernel, lanes = self.kernel, self.kernel.lanes
-        if isinstance(self.count, int) and isinstance(local, int):
-            wanted = [local + lane < self.count for lane in range(lanes)]
-            return None if all(wanted) else kernel.vector(wanted, "i1")
-        # A loop ends with the span, so where spans end with a whole vector it needs no mask.
-        if isinstance(local, Value) and self.extent % lanes == self.most % lanes == 0:
-            return None
-        left = kernel.cast("trunc", kernel.integer(self.count - local), "i32")
-        return kernel.compare("slt", kernel.vector(range(lanes)), left)
+        whole = self.count // lanes * lanes
+        with kernel.only_if(min(self.counts) >= lanes or kernel.compare("ne", whole, 0)):
+            for local in kernel.loop(whole, lanes):
+                yield self._vector(local, None)
+        is_certain = all(count % lanes for count in self.counts)
+        with kernel.only_if(is_certain or kernel.compare("ne", whole, self.count)):
+            yield self._vector(
+                whole if is_certain else kernel.pinned(whole), kernel.first_lanes(rest)
+            )
+
+    def _vector(self, local: Integer, mask: Value | None) -> Place:
+        return Place(Index.of(Run(self.extent, self.start + local)), local, mask)
+
+    def _mask(self, first: int) -> Value | None:
+        is_full = first + self.kernel.lanes <= min(self.counts)
+        return None if is_full else self.kernel.first_lanes(self.count - first)
 
 
 @dataclass(frozen=True)
@@ -90,8 +109,9 @@ class Block:
     def flat(self) -> Span:
         runs, columns = self.runs, self.columns
         start = runs.start * columns.extent + columns.start
-        count, most = runs.count * columns.count, runs.most * columns.most
-        return Span(runs.kernel, runs.extent * columns.extent, start, count, most)
+        count = runs.count * columns.count
+        counts = frozenset(a * b for a in runs.counts for b in columns.counts)
+        return Span(runs.kernel, runs.extent * columns.extent, start, count, counts)
 
     def each(self, unrolled: bool = False) -> Iterator[Place]:
         for run in self.runs.each():

@@ -1,5 +1,6 @@
 """One template for each kind of group."""
 
+import functools
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,6 +13,7 @@ from hasten.compiler.passes.fusion import Group
 from hasten.compiler.passes.long_reductions import split_long_reductions
 from hasten.compiler.passes.lookups import multiply_tables
 from hasten.compiler.passes.moments import share_moments
+from hasten.compiler.passes.plain_convolutions import as_plain
 from hasten.compiler.passes.transposes import fold_transposes
 from hasten.engines.cpu.emit.kernel import Kernel, Launch
 from hasten.engines.cpu.kernels import depthwise
@@ -42,7 +44,8 @@ class Kernels:
         return fold_transposes(expand_convolutions(graph, self._shortcut))
 
     def _shortcut(self, *arguments: Any) -> Node | None:
-        return ops.winograd(self.target, *arguments) or depthwise.depthwise(self.target, *arguments)
+        winograd = functools.partial(ops.winograd, self.target)
+        return depthwise.depthwise(self.target, *arguments) or as_plain(winograd, *arguments)
 
     def _with_packed_weights(self, loop: Loop) -> Graph:
         body = pair_terms(self._in_products(loop.body), self.target)

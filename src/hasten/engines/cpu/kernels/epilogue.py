@@ -9,10 +9,10 @@ from hasten.engines.cpu.emit.kernel import Kernel, Launch
 from hasten.engines.cpu.emit.spans import Block, Span
 from hasten.engines.cpu.kernels.planes import Planes
 from hasten.engines.cpu.kernels.reduction import reduction
+from hasten.engines.cpu.kernels.totals import Totals
 from hasten.engines.emit.evaluator import Evaluator
-from hasten.engines.emit.function import Value
+from hasten.engines.emit.function import Integer, Value
 from hasten.engines.emit.index import Index, ravel
-from hasten.engines.emit.writer import element_of
 
 
 class Epilogue:
@@ -23,27 +23,25 @@ class Epilogue:
 
     def __init__(self, group: Group, part: Index, parts: int, channels: Span | Block) -> None:
         self._kernel = kernel = channels.kernel
-        self._group, self._part = group, part
+        self._group, self._part, self._channels = group, part, channels
         self._stored = [node for node in group.stored if node not in group.reductions]
         self._subtotals = {
             node: Node(Input(0), (), (parts, node.size), node.dtype) for node in group.reductions
         }
-        for subtotals in self._subtotals.values():
-            zero = kernel.constant(0, element_of(subtotals.dtype))
+        if self._subtotals:
+            self._totals = Totals(kernel, group.reductions, group.reductions[0].size)
             for place in channels.vectors():
-                kernel.write(subtotals, self._own(subtotals, place.index), zero, place.mask)
+                self._totals.reset(self._channel(place.index))
 
-    def _own(self, subtotals: Node, index: Index) -> Index:
-        return ravel([self._part, divmod(index, subtotals.shape[1])[1]], subtotals.shape)
+    def _channel(self, index: Index) -> Integer:
+        return self._kernel.first_of(divmod(index, self._group.reductions[0].size)[1])
 
     def finish(self, sums: Value, index: Index, mask: Value | None) -> None:
         """For the vector of the product that lies at `sums`."""
         kernel, evaluator = self._kernel, Evaluator(self._kernel, mask)
         evaluator.known[self._group.members[0], index] = kernel.load(sums, kernel.lanes)
-        for node, subtotals in self._subtotals.items():
-            place = self._own(subtotals, index)
-            before = kernel.read(subtotals, place, mask, changes=True)
-            kernel.write(subtotals, place, before + evaluator.at(node.inputs[0], index), mask)
+        for node in self._subtotals:
+            self._totals.add(node, self._channel(index), evaluator.at(node.inputs[0], index))
         evaluator.write(self._stored, index)
 
     def finish_tile(
@@ -62,14 +60,20 @@ class Epilogue:
                     self.finish(results.at(row.local, column.local, place.local), index, place.mask)
 
     def launches(self, name: str, tasks: int) -> list[Launch]:
-        first = self._kernel.launch(name, tasks)
+        kernel = self._kernel
         if not self._subtotals:
-            return [first]
+            return [kernel.launch(name, tasks)]
+        for place in self._channels.vectors():
+            for node, subtotals in self._subtotals.items():
+                own = ravel([self._part, divmod(place.index, node.size)[1]], subtotals.shape)
+                total = self._totals.get(node, self._channel(place.index))
+                kernel.write(subtotals, own, total, place.mask)
+        first = kernel.launch(name, tasks)
         totals = {
             Node(Reduce("add", (0,)), (subtotals,), (node.size,), node.dtype): node
             for node, subtotals in self._subtotals.items()
         }
         group = Group(0, next(iter(self._subtotals.values())).size, list(totals))
-        second = reduction(Kernel(self._kernel.target, set(self._subtotals.values())), group)
+        second = reduction(Kernel(kernel.target, set(self._subtotals.values())), group)
         buffers = tuple(totals.get(node, node) for node in second.buffers)
         return [first, dataclasses.replace(second, buffers=buffers)]

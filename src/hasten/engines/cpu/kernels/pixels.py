@@ -26,13 +26,13 @@ class Pixels:
         for place in channels.vectors():
             kernel.store(kernel.offset(self._zeros, place.local), zero)
 
-    def load(self, corner: Sequence[Index], row: int, column: int, place: Place) -> Value:
+    def load(self, corner: Sequence[Index], row: int, column: int | Index, place: Place) -> Value:
         """Some channels of the pixel `row` and `column` from a sample's `corner`."""
         kernel, (sample, top, left) = self._kernel, corner
         _, height, width, depth = self._image.shape
         image = kernel.offset(kernel.buffer(behind_reshapes(self._image)), self._channels.start)
         start = kernel.address(image, ((sample * height + top) * width + left) * depth)
-        address = kernel.offset(start, (row * width + column) * depth)
+        address = kernel.address(start, (Index(row * width) + column) * depth)
         for index, extent in ((top + row, height), (left + column, width)):
             if index.low < 0 or index.high >= extent:
                 inside = kernel.compare("ult", kernel.number(index), extent)

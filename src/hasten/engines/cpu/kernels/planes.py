@@ -1,6 +1,6 @@
 """A kernel's own arrays of three axes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from hasten.engines.cpu.emit.kernel import Kernel, odd_lines
 from hasten.engines.emit.function import Integer, Value
@@ -27,6 +27,11 @@ class Planes:
             self.start, plane * self.plane_stride, row * self.row_stride, column
         )
 
-    def gather(self, planes: int, row: Integer, column: Integer) -> list[Value]:
-        """One vector from each plane."""
-        return [self.kernel.load(self.at(p, row, column), self.kernel.lanes) for p in range(planes)]
+    def from_(self, row: Integer, column: Integer) -> "Planes":
+        """The planes, starting at that place in each."""
+        return replace(self, start=self.at(0, row, column))
+
+    def in_grid(self, row: Integer, column: Integer, width: int) -> Value:
+        """The start of a plane, where the planes stand in rows of `width`."""
+        stride = self.plane_stride
+        return self.kernel.offsets(self.start, row * (width * stride), column * stride)

@@ -1,18 +1,25 @@
 """The kernel for a group with reductions."""
 
+from dataclasses import replace
+
 from hasten.compiler.graph import Node
 from hasten.compiler.passes.fusion import Group
-from hasten.engines.cpu.emit.kernel import Kernel, Launch
+from hasten.engines.cpu.emit.kernel import LINE, Kernel, Launch
 from hasten.engines.cpu.emit.llvm import Cell
 from hasten.engines.cpu.emit.spans import Blocks, Place, Span, even_share
+from hasten.engines.cpu.kernels.totals import Totals
+from hasten.engines.cpu.kernels.widening import widening
 from hasten.engines.emit.addressing import best_sweep
 from hasten.engines.emit.evaluator import Evaluator
 from hasten.engines.emit.folding import SUBTOTAL_TERMS, Folding, combine, start
 from hasten.engines.emit.function import Value
 from hasten.engines.emit.index import Index, anywhere
 
-# Instructions in the body of the loop down a strip of columns.
-_MOST_STRIP_COST = 200
+# A row keeps its totals in registers if they take this many, and it costs no more than this.
+_MOST_REGISTERS = 8
+_MOST_UNROLLED = 200
+# The totals of this many columns stay in the first-level cache.
+_MOST_COLUMNS = 512
 
 
 def reduction(kernel: Kernel, group: Group) -> Launch:
@@ -36,12 +43,19 @@ class _Reduction(Folding):
         )
         share = -(-self.kept // kernel.target.tasks_for(size * sweep.cost))
         if is_last_folded:
-            return kernel.launch("row_reduction", self._along_rows(sweep.length, share))
+            with kernel.widened(widening(self.values, kernel.stored, sweep.length, kernel.lanes)):
+                return kernel.launch("row_reduction", self._along_rows(sweep.length, share))
         words = sum(-(-node.dtype.itemsize // 4) for node in self.reductions)
-        vectors = min(8 // words, int(_MOST_STRIP_COST / sweep.cost / kernel.lanes))
-        strip = even_share(sweep.length, max(vectors, 1) * kernel.lanes, kernel.lanes)
+        fits = sweep.length * words <= _MOST_REGISTERS * kernel.lanes
+        in_registers = fits and sweep.length * sweep.cost <= _MOST_UNROLLED
+        strip = even_share(sweep.length, min(max(share, 4 * LINE), _MOST_COLUMNS), LINE)
+        strip = sweep.length if in_registers else strip
         blocks = Blocks.cut(self.kept, sweep.length, max(share, strip), strip)
-        self._down_columns(blocks, strip)
+        block = blocks.at(kernel, kernel.task)
+        for run in block.runs.each():
+            for _, columns in block.columns.parts(strip):
+                down = self._down_in_registers if in_registers else self._down_in_memory
+                down(run.index * sweep.length, columns)
         return kernel.launch("column_reduction", blocks.count)
 
     def _along_rows(self, length: int, share: int) -> int:
@@ -60,19 +74,38 @@ class _Reduction(Folding):
                 kernel.write(node, result.index, value, None)
         return -(-self.kept // share)
 
-    def _down_columns(self, blocks: Blocks, strip: int) -> None:
+    def _down_in_memory(self, first: Index, columns: Span) -> None:
         kernel = self.kernel
-        block = blocks.at(kernel, kernel.task)
-        for run in block.runs.each():
-            for _, columns in block.columns.parts(strip):
-                places: list[tuple[Place, dict[Node, Cell]]] = [
-                    (block.join(run, column), self._totals()) for column in columns.vectors(True)
-                ]
-                for _, terms in Span.whole(kernel, self.folded).parts(SUBTOTAL_TERMS):
-                    self._add_subtotals(places, terms)
-                for place, totals in places:
-                    for node, total in totals.items():
-                        kernel.write(node, place.index, total.get(), place.mask)
+        totals, subtotals = (Totals(kernel, self.reductions, columns.most) for _ in range(2))
+        for place in columns.vectors():
+            totals.reset(place.local)
+            subtotals.reset(place.local)
+        for _, terms in Span.whole(kernel, self.folded).parts(SUBTOTAL_TERMS):
+            for term in terms.each():
+                for place in columns.vectors():
+                    index = self.index(first + place.index, term.index)
+                    evaluator = Evaluator(kernel, place.mask)
+                    for node in self.reductions:
+                        subtotals.add(node, place.local, evaluator.at(node.inputs[0], index))
+                    evaluator.write(self.others, index)
+            for place in columns.vectors():
+                for node in self.reductions:
+                    totals.add(node, place.local, subtotals.get(node, place.local))
+                subtotals.reset(place.local)
+        for place in columns.vectors():
+            for node in self.reductions:
+                kernel.write(node, first + place.index, totals.get(node, place.local), place.mask)
+
+    def _down_in_registers(self, first: Index, columns: Span) -> None:
+        places = [
+            (replace(place, index=first + place.index), self._totals())
+            for place in columns.vectors(unrolled=True)
+        ]
+        for _, terms in Span.whole(self.kernel, self.folded).parts(SUBTOTAL_TERMS):
+            self._add_subtotals(places, terms)
+        for place, totals in places:
+            for node, total in totals.items():
+                self.kernel.write(node, place.index, total.get(), place.mask)
 
     def _add_subtotals(self, places: list[tuple[Place, dict[Node, Cell]]], terms: Span) -> None:
         subtotals = [self._totals() for _ in places]

@@ -13,6 +13,7 @@ from hasten.engines.cpu.kernels.contraction.pairs import is_paired
 from hasten.engines.cpu.kernels.epilogue import Epilogue
 from hasten.engines.cpu.kernels.lookahead import Lookahead, fetch_run
 from hasten.engines.cpu.kernels.tile import Sums
+from hasten.engines.cpu.kernels.widening import widening
 from hasten.engines.emit.addressing import Survey
 from hasten.engines.emit.function import Integer
 from hasten.engines.emit.index import Index, ravel, variable
@@ -38,7 +39,10 @@ def contraction(kernel: Kernel, group: Group) -> list[Launch]:
 
     # With all terms in one round, sums are finished at once and one row of tiles holds them all.
     stride = round_up(layout.columns.size, tile.width)
-    sums = kernel.scratch(stride * round_up(layout.rows.size if rounds > 1 else 1, tile.rows))
+    height = round_up(layout.rows.size if rounds > 1 else 1, tile.rows)
+    known = {*kernel.stored, matrices.result}
+    wider = widening(group.elementwise, known, layout.columns.size, kernel.lanes)
+    sums = kernel.scratch(stride * height + wider * kernel.lanes)
     first_round = part * rounds // parts
     count = (part + 1) * rounds // parts - first_round
 
@@ -70,7 +74,7 @@ def contraction(kernel: Kernel, group: Group) -> list[Launch]:
                 adds = kernel.compare("ne", done, 0) if rounds > 1 else None
                 totals.store(kernel.offset(held, first_column), stride, adds)
 
-            with kernel.only_if(is_last):
+            with kernel.only_if(is_last), kernel.widened(wider):
                 for row in strip.each():
                     for column in columns.vectors():
                         address = kernel.offsets(held, row.local * stride, column.local)

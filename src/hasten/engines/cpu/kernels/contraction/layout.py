@@ -23,6 +23,8 @@ from hasten.engines.emit.matrices import Matrices
 
 # Reads this many floats apart, or fewer, still look like one stream to the prefetcher.
 _NEAR = 128
+# For more rows of tiles than this, a dense copy of the right operand pays.
+_FEW_STRIPS = 4
 # Reading down columns comes back to each line many times, so such blocks have to be this small.
 _FIRST_CACHE = 8192
 _FEWEST_TERMS = 64
@@ -54,19 +56,20 @@ def lay_out(kernel: Kernel, matrices: Matrices, outputs: Sequence[Node]) -> Layo
     term_runs = [
         run if feed is Feed.ALONG else 0 for feed, run in ((left, left_run), (right, right_run))
     ]
-    if run := _run_in_place(matrices, "left", stored):
+    if run := _run_in_place(matrices, "left", stored, _NEAR // 2):
         left, row_run, term_runs[0] = Feed.IN_PLACE, extent("row"), run
 
     column_run = _column_run(kernel, matrices, outputs, 0)
     tile = Tile.covering(kernel.target, extent("row"), column_run)
     fits_tiles = column_run % tile.width == 0 and _lies_in_runs(matrices, tile.width, stored)
-    if fits_tiles and (run := _run_in_place(matrices, "right", stored)):
+    near = _NEAR if extent("row") <= _FEW_STRIPS * tile.rows else min(_NEAR, 2 * tile.width)
+    if fits_tiles and (run := _run_in_place(matrices, "right", stored, near)):
         right, term_runs[1] = Feed.IN_PLACE, run
     elif right is Feed.ACROSS:
         column_run = _column_run(kernel, matrices, outputs, right_run)
         tile = Tile.covering(kernel.target, extent("row"), column_run)
 
-    depth = BLOCK
+    depth = BLOCK // 2 if left is Feed.ACROSS else BLOCK  # Across, each term takes a cache line.
     if left is Feed.IN_PLACE and matrices.has_terms_first("left"):
         depth = min(max(_FIRST_CACHE // (extent("row") + column_run), _FEWEST_TERMS), BLOCK)
     terms = Blocks.cut(extent("term"), math.gcd(extent("term"), *term_runs), depth, lanes)
@@ -133,7 +136,7 @@ def _lies_in_runs(matrices: Matrices, length: int, stored: Container[Node]) -> b
     return source is not None and source.index.stride == 1
 
 
-def _run_in_place(matrices: Matrices, which: str, stored: Container[Node]) -> int:
+def _run_in_place(matrices: Matrices, which: str, stored: Container[Node], near: int) -> int:
     """How many terms of an operand lie close together at even steps. Zero if it is not stored."""
     operand, terms = getattr(matrices, which), matrices.extent("term")
     for length in run_lengths(terms, Survey([operand], matrices.index(which), stored).shapes):
@@ -141,5 +144,5 @@ def _run_in_place(matrices: Matrices, which: str, stored: Container[Node]) -> in
         if source is None:
             break
         if source.index.stride is not None:
-            return length if 0 < abs(source.index.stride) <= _NEAR else 0
+            return length if 0 < abs(source.index.stride) <= near else 0
     return 0

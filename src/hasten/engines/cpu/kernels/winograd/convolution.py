@@ -1,6 +1,6 @@
 """The kernels of a convolution: of the forward pass, or of the input's gradient."""
 
-import functools
+from dataclasses import replace
 
 from hasten.compiler.graph import Node, behind_reshapes
 from hasten.compiler.passes.fusion import Group
@@ -14,6 +14,7 @@ from hasten.engines.cpu.kernels.winograd.ops import Tiling, WinogradConvolution,
 from hasten.engines.cpu.kernels.winograd.patches import Patches, store_term
 from hasten.engines.cpu.kernels.winograd.transforms import from_points, to_points
 from hasten.engines.emit.evaluator import Evaluator
+from hasten.engines.emit.function import Integer, Value
 from hasten.engines.emit.index import Index, ravel, variable
 
 # The tiles in a block: where the filters fit in the second-level cache, and where they do not.
@@ -30,23 +31,31 @@ def transform_filters(kernel: Kernel, node: Node) -> Launch:
     grid = (panels, -(-terms // share))
     panel, piece = split_task(kernel, *grid)
     filters = Span.whole(kernel, tiling.filters).part(panel * width, width)
-    shape = (*tiling.taps, tiling.channels, tiling.filters)
     for term in Span.whole(kernel, terms).part(piece * share, share).each():
         row = panel * points * terms + piece * share + term.local
         for half in range(tiling.packing):
             for place in filters.vectors():
-                read = functools.partial(Evaluator(kernel, place.mask).vector, node.inputs[0])
-                rest = (term.index + half * terms, place.index)
-                taps = [
-                    [read(ravel([Index(i), Index(j), *rest], shape)) for j in range(shape[1])]
-                    for i in range(shape[0])
-                ]
                 start = kernel.offsets(kernel.buffer(node), row * width, place.local)
-                values = to_points([each.filter for each in tiling.transforms], taps)
-                for point, value in enumerate(values):
-                    address = kernel.offset(start, point * terms * width)
-                    store_term(kernel, address, value, is_second=half > 0)
+                into = Planes(kernel, start, width, terms * width)
+                _transform_filter(node, term.index + half * terms, place, into, half > 0)
     return kernel.launch("winograd_filter", grid[0] * grid[1])
+
+
+def _transform_filter(
+    node: Node, channel: Index, filters: Place, into: Planes, is_second: bool
+) -> None:
+    assert isinstance(node.op, WinogradFilter)
+    kernel, tiling = into.kernel, node.op.tiling
+
+    def load(row: int, column: Integer) -> Value:
+        position = [Index(row), variable(column, tiling.taps[1]), channel, filters.index]
+        index = ravel(position, (*tiling.taps, tiling.channels, tiling.filters))
+        return Evaluator(kernel, filters.mask).vector(node.inputs[0], index)
+
+    def store(row: Integer, column: int, value: Value) -> None:
+        store_term(kernel, into.in_grid(row, column, tiling.lines[1].points), value, is_second)
+
+    to_points(kernel, [each.filter for each in tiling.transforms], load, store)
 
 
 def convolve(kernel: Kernel, group: Group) -> list[Launch]:
@@ -71,7 +80,7 @@ def convolve(kernel: Kernel, group: Group) -> list[Launch]:
     products = Planes.allocate(kernel, tiling.points, block, tile.width)
     matrices = [each.image for each in tiling.transforms]
     for half in range(tiling.packing):
-        channels = Span(kernel, terms, half * terms, terms, terms)
+        channels = replace(Span.whole(kernel, terms), start=half * terms)
         Patches(image, tiling.in_image, matrices, channels).transform(tiles, patches, half > 0)
     strips, panels = -(-block // tile.rows), -(-filters.most // tile.width)
     ahead = Lookahead(kernel, tiling.tiles, block, panels * tiling.points * strips)
@@ -113,11 +122,18 @@ def _finish_tile(
 ) -> None:
     kernel, (height, width) = panel.kernel, (line.tile for line in tiling.lines)
     results = Planes.allocate(kernel, height, width, panel.most)
-    for place in panel.vectors():
-        values = products.gather(tiling.points, tile.local, place.local)
-        for i, line in enumerate(from_points([each.result for each in tiling.transforms], values)):
-            for j, value in enumerate(line):
-                kernel.store(results.at(i, j, place.local), value)
+    for first in kernel.loop(panel.count, kernel.lanes):
+        _to_pixels(tiling, products.from_(tile.local, first), results.from_(0, first))
 
     shape = (tiling.batch, *(line.size for line in tiling.lines), tiling.filters)
     epilogue.finish_tile(results, tiling.in_result(tile.index), (height, width), shape, panel)
+
+
+def _to_pixels(tiling: Tiling, products: Planes, results: Planes) -> None:
+    kernel, width = products.kernel, tiling.lines[1].points
+    from_points(
+        kernel,
+        [each.result for each in tiling.transforms],
+        lambda row, column: kernel.load(products.in_grid(row, column, width), kernel.lanes),
+        lambda row, column, value: kernel.store(results.at(row, column), value),
+    )

@@ -4,13 +4,14 @@ from dataclasses import replace
 
 from hasten.compiler.graph import Node, behind_reshapes
 from hasten.engines.cpu.emit.kernel import Kernel, Launch
-from hasten.engines.cpu.emit.spans import Span, split_task
+from hasten.engines.cpu.emit.spans import Place, Span, split_task
 from hasten.engines.cpu.kernels.lookahead import Lookahead
 from hasten.engines.cpu.kernels.planes import Planes
 from hasten.engines.cpu.kernels.tile import Sums, Tile
 from hasten.engines.cpu.kernels.winograd.ops import WinogradGradient
 from hasten.engines.cpu.kernels.winograd.patches import Patches
 from hasten.engines.cpu.kernels.winograd.transforms import from_points
+from hasten.engines.emit.function import Integer, Value
 from hasten.engines.emit.index import Index, ravel, variable
 from hasten.engines.emit.writer import round_up
 
@@ -63,17 +64,22 @@ def filter_gradient(kernel: Kernel, node: Node) -> Launch:
                         kernel.compare("ne", done, 0),
                     )
 
-    _finish(node, totals, variable(part, parts), channels, filters)
+    for channel in channels.each():
+        for place in filters.vectors():
+            own = totals.from_(channel.local, place.local)
+            _to_taps(node, own, variable(part, parts), channel.index, place)
     return kernel.launch("winograd_gradient", grid[0] * grid[1] * grid[2])
 
 
-def _finish(node: Node, totals: Planes, part: Index, channels: Span, filters: Span) -> None:
+def _to_taps(node: Node, sums: Planes, part: Index, channel: Index, filters: Place) -> None:
     assert isinstance(node.op, WinogradGradient)
-    kernel, tiling = totals.kernel, node.op.tiling
-    for channel in channels.each():
-        for place in filters.vectors():
-            values = totals.gather(tiling.points, channel.local, place.local)
-            for i, taps in enumerate(from_points([t.filter for t in tiling.transforms], values)):
-                for j, value in enumerate(taps):
-                    position = [part, Index(i), Index(j), channel.index, place.index]
-                    kernel.write(node, ravel(position, node.shape), value, place.mask)
+    kernel, tiling = sums.kernel, node.op.tiling
+
+    def load(row: int, column: Integer) -> Value:
+        return kernel.load(sums.in_grid(row, column, tiling.lines[1].points), kernel.lanes)
+
+    def store(row: Integer, column: int, value: Value) -> None:
+        position = [part, variable(row, tiling.taps[0]), Index(column), channel, filters.index]
+        kernel.write(node, ravel(position, node.shape), value, filters.mask)
+
+    from_points(kernel, [each.filter for each in tiling.transforms], load, store)

@@ -4,12 +4,12 @@ from collections.abc import Callable, Sequence
 
 from hasten.compiler.graph import Node
 from hasten.engines.cpu.emit.kernel import Kernel
-from hasten.engines.cpu.emit.spans import Span
+from hasten.engines.cpu.emit.spans import Place, Span
 from hasten.engines.cpu.kernels.pixels import Pixels
 from hasten.engines.cpu.kernels.planes import Planes
 from hasten.engines.cpu.kernels.winograd.transforms import Matrix, to_points
-from hasten.engines.emit.function import Value
-from hasten.engines.emit.index import Index
+from hasten.engines.emit.function import Integer, Value
+from hasten.engines.emit.index import Index, variable
 
 
 def store_term(kernel: Kernel, address: Value, value: Value, is_second: bool) -> None:
@@ -33,11 +33,20 @@ class Patches:
         self.channels, self.pixels = channels, Pixels(image, channels)
 
     def transform(self, tiles: Span, into: Planes, is_second: bool) -> None:
-        rows, columns = (range(len(matrix[0])) for matrix in self.matrices)
         for tile in tiles.each():
-            start = self.corner(tile.index)
+            corner = self.corner(tile.index)
             for place in self.channels.vectors():
-                grid = [[self.pixels.load(start, i, j, place) for j in columns] for i in rows]
-                for point, value in enumerate(to_points(self.matrices, grid)):
-                    address = into.at(point, tile.local, place.local)
-                    store_term(tiles.kernel, address, value, is_second)
+                self._transform(corner, place, into.from_(tile.local, place.local), is_second)
+
+    def _transform(
+        self, corner: Sequence[Index], place: Place, into: Planes, is_second: bool
+    ) -> None:
+        kernel, across = into.kernel, self.matrices[1]
+
+        def load(row: int, column: Integer) -> Value:
+            return self.pixels.load(corner, row, variable(column, len(across[0])), place)
+
+        def store(row: Integer, column: int, value: Value) -> None:
+            store_term(kernel, into.in_grid(row, column, len(across)), value, is_second)
+
+        to_points(kernel, self.matrices, load, store)

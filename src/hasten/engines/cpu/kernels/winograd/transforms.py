@@ -3,14 +3,19 @@
 import functools
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 
-from hasten.engines.emit.function import Value
+from hasten.engines.cpu.emit.kernel import Kernel
+from hasten.engines.cpu.kernels.planes import Planes
+from hasten.engines.emit.function import Integer, Value
 
 Row = Sequence[Fraction]
 Matrix = Sequence[Row]
+# Read and write one vector of a grid, by row and column.
+Load = Callable[[int, Integer], Value]
+Store = Callable[[Integer, int, Value], None]
 
 # The finite points for each size of patch: short fractions that lose little to rounding.
 # In two dimensions these lose about 1.7, 2.6, 4.8, 9.7 and 21 times as much as the direct sum.
@@ -65,19 +70,36 @@ def _with_roots(roots: Sequence[Fraction]) -> list[Fraction]:
     return result
 
 
-def to_points(matrices: Sequence[Matrix], grid: Sequence[Sequence[Value]]) -> list[Value]:
-    """Multiply a grid by one matrix along each axis. The result is in row-major order."""
-    columns = [_multiply(matrices[0], column) for column in zip(*grid, strict=True)]
-    return [value for row in zip(*columns, strict=True) for value in _multiply(matrices[1], row)]
+def to_points(kernel: Kernel, matrices: Sequence[Matrix], load: Load, store: Store) -> None:
+    """Multiply a grid by one matrix along each axis."""
+    sizes = [len(matrix[0]) for matrix in matrices]
+    _both_ways(kernel, [functools.partial(_multiply, m) for m in matrices], sizes, load, store)
 
 
-def from_points(matrices: Sequence[Matrix], values: Sequence[Value]) -> list[list[Value]]:
+def from_points(kernel: Kernel, matrices: Sequence[Matrix], load: Load, store: Store) -> None:
     """The transpose of `to_points`."""
-    width = len(matrices[1])
-    starts = range(0, len(values), width)
-    rows = [_multiply_transposed(matrices[1], values[start : start + width]) for start in starts]
-    columns = [_multiply_transposed(matrices[0], column) for column in zip(*rows, strict=True)]
-    return [list(row) for row in zip(*columns, strict=True)]
+    steps = [functools.partial(_multiply_transposed, matrix) for matrix in matrices]
+    _both_ways(kernel, steps, [len(matrix) for matrix in matrices], load, store)
+
+
+def _both_ways(
+    kernel: Kernel,
+    steps: Sequence[Callable[[Sequence[Value]], list[Value]]],
+    sizes: Sequence[int],
+    load: Load,
+    store: Store,
+) -> None:
+    """Two loops. Written out whole, a grid takes more registers than there are."""
+    (down, across), (height, width) = steps, sizes
+    for j in kernel.loop(width):
+        column = down([load(i, j) for i in range(height)])
+        between = Planes.allocate(kernel, len(column), width, kernel.lanes)
+        for i, value in enumerate(column):
+            kernel.store(between.at(i, j), value)
+    for row in kernel.loop(len(column)):
+        values = [kernel.load(between.at(row, j), kernel.lanes) for j in range(width)]
+        for j, value in enumerate(across(values)):
+            store(row, j, value)
 
 
 def _mirrored(matrix: Matrix) -> dict[int, tuple[Row, Row]]:
