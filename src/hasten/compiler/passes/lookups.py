@@ -4,6 +4,8 @@
 gradient is first summed over the tokens of each row.
 """
 
+import dataclasses
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -29,17 +31,19 @@ _FEWEST_TERMS = 32
 
 @dataclass(frozen=True)
 class _Lookup:
-    """`table[rows]`, with NaN where `exists` is false."""
+    """`table[rows]`. If it `has_gaps`, a row of -1 stands for NaNs."""
 
     table: Node
     rows: Node
-    exists: Node | None = None
+    has_gaps: bool = False
 
 
 def multiply_tables(graph: Graph) -> Graph:
     def replace(builder: Builder, node: Node, inputs: list[Node]) -> Node | None:
-        if isinstance(op := node.op, Scatter):
-            return _table_gradient(builder, op, inputs) if op.name == "add" else None
+        if isinstance(op := node.op, Scatter) and op.name == "add":
+            rows = _rows(builder, op, inputs[0], inputs[2:])
+            gradient = rows and _table_gradient(builder, node.shape[0], rows, inputs[1])
+            return gradient and builder.map("add", inputs[0], gradient)
         if isinstance(op, Contraction):
             swapped = Contraction(op.right, op.left, op.out, may_round=op.may_round)
             return _product(builder, op, *inputs) or _product(builder, swapped, *inputs[::-1])
@@ -52,50 +56,62 @@ def multiply_tables(graph: Graph) -> Graph:
 def _product(builder: Builder, op: Contraction, embedded: Node, other: Node) -> Node | None:
     if (lookup := _lookup(builder, embedded)) is None:
         return None
-    tokens, width = op.left[:-1], op.left[-1]
-    column = op.right.replace(width, "")[-1:]
-    if op.out == tokens + column and sorted(op.right) == sorted(width + column):
-        table = einsum(
-            builder, lookup.table, other, f"_{width},{op.right}->_{column}", op.may_round
-        )
-        shape = (*lookup.rows.shape, table.shape[1])
-        shifts = _along_rows(builder, lookup.rows, shape[-1])
-        result = builder.add(Gather(_axes(shifts), (0,)), (table, shifts), shape, table.dtype)
-        return _or_nan(builder, lookup, result)
-    if op.right == tokens + column and sorted(op.out) == sorted(width + column):
-        sums = _sums(builder, lookup.table.shape[0], lookup.rows, _or_nan(builder, lookup, other))
-        return einsum(builder, lookup.table, sums, f"_{width},_{column}->{op.out}", op.may_round)
-    return None
+    tokens, width, table = op.left[:-1], op.left[-1], lookup.table
+    columns = op.out.removeprefix(tokens)
+    if op.out.startswith(tokens) and sorted(op.right) == sorted(width + columns):
+        table = einsum(builder, table, other, f"_{width},{op.right}->_{columns}", op.may_round)
+        return _looked_up(builder, dataclasses.replace(lookup, table=table))
+    columns = op.right.removeprefix(tokens)
+    if not op.right.startswith(tokens) or sorted(op.out) != sorted(width + columns):
+        return None
+    sums = _sums(builder, table.shape[0], lookup.rows, other)
+    result = einsum(builder, table, sums, f"_{width},_{columns}->{op.out}", op.may_round)
+    if not lookup.has_gaps:
+        return result
+    return _or_nan(builder, builder.reduce("min", lookup.rows, range(len(tokens))), result)
 
 
-def _table_gradient(builder: Builder, scatter: Scatter, inputs: list[Node]) -> Node | None:
-    rows, (table, updates, *_) = _rows(builder, scatter, inputs[0], inputs[2:]), inputs
-    if rows is not None and (order := _token_order(updates)) is not None:
-        rows, updates = builder.transpose(rows, np.argsort(order).tolist()), updates.inputs[0]
-    if rows is None or not isinstance(op := updates.op, Contraction):
+def _looked_up(builder: Builder, lookup: _Lookup) -> Node:
+    count, *each = lookup.table.shape
+    table = builder.reshape(lookup.table, (count, math.prod(each)))
+    rows = builder.map("max", lookup.rows, builder.constant(0, lookup.rows.dtype))
+    shifts = _along_rows(builder, rows, table.shape[1])
+    result = builder.add(Gather(_axes(shifts), (0,)), (table, shifts), shifts.shape, table.dtype)
+    result = _or_nan(builder, lookup.rows, result) if lookup.has_gaps else result
+    return builder.reshape(result, (*rows.shape, *each))
+
+
+def _table_gradient(builder: Builder, count: int, rows: Node, updates: Node) -> Node | None:
+    """The sum of each row's updates, if a product is among their terms."""
+    if (order := _token_order(updates)) is not None:
+        rows = builder.transpose(rows, np.argsort(order).tolist())
+        return _table_gradient(builder, count, rows, updates.inputs[0])
+    if updates.op == Map("add"):
+        parts = {term: _table_gradient(builder, count, rows, term) for term in updates.inputs}
+        terms = (parts[term] or _sums(builder, count, rows, term) for term in updates.inputs)
+        return builder.fold("add", terms) if any(parts.values()) else None
+    if not isinstance(op := updates.op, Contraction):
         return None
-    tokens, width, column = op.out[:-1], op.out[-1], op.left[-1]
-    if op.left != tokens + column or sorted(op.right) != sorted(width + column):
+    tokens, width = op.out[:-1], op.out[-1]
+    columns = op.left.removeprefix(tokens)
+    if not op.left.startswith(tokens) or sorted(op.right) != sorted(width + columns):
         return None
-    sums = _sums(builder, table.shape[0], rows, updates.inputs[0])
-    formula = f"_{column},{op.right}->_{width}"
-    return builder.map(
-        "add", table, einsum(builder, sums, updates.inputs[1], formula, op.may_round)
-    )
+    sums, formula = _sums(builder, count, rows, updates.inputs[0]), f"_{columns},{op.right}->_{width}"
+    return einsum(builder, sums, updates.inputs[1], formula, op.may_round)
 
 
 def _lookup(builder: Builder, node: Node) -> _Lookup | None:
     if isinstance(node.op, Gather):
         rows = _rows(builder, node.op, node.inputs[0], list(node.inputs[1:]))
-        return _Lookup(node.inputs[0], rows) if rows else None
+        return rows and _Lookup(node.inputs[0], rows)
     if node.op == Map("select") and isinstance(node.inputs[1].op, Gather):
         found, exists = _lookup(builder, node.inputs[1]), _for_each_token(builder, node.inputs[0])
         fill = uniform_value(node.inputs[2])
         if found and exists and fill is not None and np.isnan(fill):
-            return _Lookup(found.table, found.rows, exists)
+            gap = builder.constant(-1, found.rows.dtype)
+            return _Lookup(found.table, builder.map("select", exists, found.rows, gap), True)
     if (order := _token_order(node)) is not None and (found := _lookup(builder, node.inputs[0])):
-        exists = found.exists and builder.transpose(found.exists, order)
-        return _Lookup(found.table, builder.transpose(found.rows, order), exists)
+        return dataclasses.replace(found, rows=builder.transpose(found.rows, order))
     return None
 
 
@@ -127,18 +143,20 @@ def _token_order(node: Node) -> list[int] | None:
     return order[:-1] if is_whole and order[-1] == rank - 1 else None
 
 
-def _or_nan(builder: Builder, lookup: _Lookup, values: Node) -> Node:
-    if lookup.exists is None:
-        return values
-    exists = _along_rows(builder, lookup.exists, values.shape[-1])
+def _or_nan(builder: Builder, rows: Node, values: Node) -> Node:
+    exists = builder.map("ge", rows, builder.constant(0, rows.dtype))
+    exists = builder.broadcast(exists, values.shape, range(len(rows.shape)))
     return builder.map("select", exists, values, builder.constant(np.nan, values.dtype))
 
 
 def _sums(builder: Builder, count: int, rows: Node, values: Node) -> Node:
     """For each of `count` rows, the sum of its tokens' values."""
-    zeros = builder.broadcast(builder.constant(0, values.dtype), (count, values.shape[-1]))
-    inputs = (zeros, values, _along_rows(builder, rows, values.shape[-1]))
-    return builder.add(Scatter("add", _axes(values), (0,)), inputs, zeros.shape, zeros.dtype)
+    each, width = values.shape[len(rows.shape) :], values.size // rows.size
+    zeros = builder.broadcast(builder.constant(0, values.dtype), (count, width))
+    values = builder.reshape(values, (*rows.shape, width))
+    inputs = (zeros, values, _along_rows(builder, rows, width))
+    sums = builder.add(Scatter("add", _axes(values), (0,)), inputs, zeros.shape, zeros.dtype)
+    return builder.reshape(sums, (count, *each))
 
 
 def _along_rows(builder: Builder, node: Node, width: int) -> Node:
