@@ -1,3 +1,4 @@
+import contextlib
 import os
 import shutil
 import signal
@@ -33,11 +34,15 @@ def pytest_unconfigure():
 
 @pytest.fixture(params=["avx512", "avx2"])
 def isa(request):
+    """Without AVX-512, its kernels are compiled for this processor's narrower vectors."""
+    from support.emulation import avx512_with_bf16
+
     from hasten.engines.cpu.native import instruction_sets
 
-    if request.param not in instruction_sets():
-        pytest.skip(f"this processor has no {request.param}")
-    return request.param
+    if "avx2" not in instruction_sets():
+        pytest.skip("this processor has no AVX2")
+    with contextlib.nullcontext() if request.param in instruction_sets() else avx512_with_bf16():
+        yield request.param
 
 
 @pytest.fixture

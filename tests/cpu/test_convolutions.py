@@ -37,6 +37,22 @@ def test_winograd_does_strided_and_transposed_convolutions(case, isa, monkeypatc
     case.check(isa, expect="winograd")
 
 
+@pytest.mark.parametrize(
+    "case",
+    [
+        Case((5, 19, 17, 40), (3, 3), 33, ((2, 3), (0, 1)), dilation=(2, 3)),
+        Case((9, 83, 36), (5,), 40, ((16, 0),), dilation=(4,)),
+        Case((2, 7, 12, 11, 14), (3, 3, 3), 22, ((1, 1),) * 3),
+        Case((3, 9, 12, 11, 20), (2, 3, 3), 24, ((0, 1), (1, 1), (1, 0)), stride=(2, 1, 1)),
+        Case((6, 13, 14, 63), (3, 3), 111, SAME, groups=3),
+        Case((7, 12, 12, 48), (3, 3), 48, SAME, groups=12),
+    ],
+    ids=repr,
+)
+def test_winograd_does_dilated_grouped_and_3d_convolutions(case, isa):
+    case.check(isa, threads=3, expect="winograd")
+
+
 def test_a_plain_3x3_convolution_leaves_no_pass_to_the_direct_kernel():
     case = WINOGRAD[0]
     kinds = [kind for kind, _ in launches(case.all_passes, *case.arguments())]
@@ -78,6 +94,7 @@ def test_convolution_and_gradients_match_float64(case, isa):
         Case((2, 4, 5, 3), (2, 3), 3, ((2, 1), (0, 2)), spread=(3, 2), groups=3),
         Case((5, 41, 24), (7,), 24, ((6, 0),), stride=(3,), groups=24),
         Case((1, 3, 3, 9), (1, 1), 9, stride=(2, 2), groups=9),
+        Case((3, 9, 8, 7), (3, 3), 21, SAME, stride=(2, 1), groups=7),
     ],
     ids=repr,
 )
@@ -89,10 +106,11 @@ def random_case(random):
     def draw(options):
         return tuple(int(each) for each in random.choice(options, rank))
 
-    rank, groups = random.choice([1, 2, 2]), int(random.choice([1, 1, 1, 2, 5]))
+    rank, groups = random.choice([1, 2, 2, 2, 3]), int(random.choice([1, 1, 1, 2, 5, 6]))
     taps, dilation = draw([1, 2, 3, 3, 4, 5]), draw([1, 1, 1, 1, 2])
     space = [
-        (t - 1) * d + 1 + int(random.integers(14)) for t, d in zip(taps, dilation, strict=True)
+        (t - 1) * d + 1 + int(random.integers(14 if rank < 3 else 6))
+        for t, d in zip(taps, dilation, strict=True)
     ]
     channels, filters = (groups * int(n) for n in random.choice([1, 2, 3, 8, 15, 16, 33, 50], 2))
     steps = {"stride" if random.random() < 0.75 else "spread": draw([1, 1, 2, 3])}
@@ -101,7 +119,7 @@ def random_case(random):
     return Case(image, taps, filters, padding, dilation=dilation, groups=groups, **steps)
 
 
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", range(40))
 def test_random_convolutions_match_float64(seed, isa):
     random = np.random.default_rng([seed, len(isa)])
     random_case(random).check(isa, threads=int(random.choice([1, 2, 3, 16])))

@@ -41,3 +41,21 @@ def test_a_token_out_of_range_gives_nan_where_xla_does():
     given[2][1, 2, 3] = 11
     for ours, theirs in zip(fenced(passes, *given), passes(*given), strict=True):
         assert_within("kernel", ours, theirs)
+
+
+@pytest.mark.parametrize("stray", [0, 11])
+def test_heads_and_a_residual_share_the_tables_gradient(stray):
+    table, _, tokens, _ = arguments()
+    tokens[1, 2, 3] = stray
+    first, second, scale = normal(1, (35, 3, 7), (35, 3, 7), (35,))
+
+    def loss(table, first, second):
+        rows = jnp.take(table, tokens, 0)
+        keys, queries = (jnp.einsum("abcd,dhe->abche", rows, each) for each in (first, second))
+        return (keys * queries).sum() + (jnp.tanh(rows) * scale).sum()
+
+    step, given = jax.grad(loss, (0, 1, 2)), (table, first, second)
+    graph = multiply_tables(lower(jax.make_jaxpr(step)(*given)))
+    assert max(n.size for n in graph.nodes if isinstance(n.op, Contraction)) == first.size
+    for ours, theirs in zip(fenced(step, *given), step(*given), strict=True):
+        assert_within("kernel", ours, theirs)

@@ -96,14 +96,17 @@ def _table_gradient(builder: Builder, count: int, rows: Node, updates: Node) -> 
     columns = op.left.removeprefix(tokens)
     if not op.left.startswith(tokens) or sorted(op.right) != sorted(width + columns):
         return None
-    sums, formula = _sums(builder, count, rows, updates.inputs[0]), f"_{columns},{op.right}->_{width}"
+    sums, formula = (
+        _sums(builder, count, rows, updates.inputs[0]),
+        f"_{columns},{op.right}->_{width}",
+    )
     return einsum(builder, sums, updates.inputs[1], formula, op.may_round)
 
 
 def _lookup(builder: Builder, node: Node) -> _Lookup | None:
     if isinstance(node.op, Gather):
         rows = _rows(builder, node.op, node.inputs[0], list(node.inputs[1:]))
-        return rows and _Lookup(node.inputs[0], rows)
+        return _Lookup(node.inputs[0], rows) if rows else None
     if node.op == Map("select") and isinstance(node.inputs[1].op, Gather):
         found, exists = _lookup(builder, node.inputs[1]), _for_each_token(builder, node.inputs[0])
         fill = uniform_value(node.inputs[2])

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from hasten.engines.cpu.emit.kernel import Kernel
 from hasten.engines.emit.function import Integer, Value
@@ -51,6 +51,10 @@ class Span:
         counts = frozenset({size, *(count % size or size for count in self.counts)})
         count = size if len(counts) == 1 else self.kernel.least(self.count - local, size)
         return Span(self.kernel, self.extent, self.start + local, count, counts)
+
+    def within(self, number: Integer, count: int) -> Span:
+        """The same positions in one of `count` such axes that lie end to end."""
+        return replace(self, extent=count * self.extent, start=self.start + number * self.extent)
 
     def parts(self, size: int) -> Iterator[tuple[Integer, Span]]:
         for local in self.kernel.loop(self.count if size < self.most else 1, size):

@@ -10,6 +10,7 @@ from hasten.compiler.passes.attention import tile_attention
 from hasten.compiler.passes.channel_sums import mark_channel_sums
 from hasten.compiler.passes.convolutions import expand_convolutions
 from hasten.compiler.passes.fusion import Group
+from hasten.compiler.passes.groups import widen_groups
 from hasten.compiler.passes.long_reductions import split_long_reductions
 from hasten.compiler.passes.lookups import multiply_tables
 from hasten.compiler.passes.moments import share_moments
@@ -41,7 +42,7 @@ class Kernels:
         return split_long_reductions(graph)
 
     def _in_products(self, graph: Graph) -> Graph:
-        return fold_transposes(expand_convolutions(graph, self._shortcut))
+        return fold_transposes(expand_convolutions(widen_groups(graph), self._shortcut))
 
     def _shortcut(self, *arguments: Any) -> Node | None:
         winograd = functools.partial(ops.winograd, self.target)

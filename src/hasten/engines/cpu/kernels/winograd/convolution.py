@@ -1,6 +1,6 @@
 """The kernels of a convolution: of the forward pass, or of the input's gradient."""
 
-from dataclasses import replace
+import math
 
 from hasten.compiler.graph import Node, behind_reshapes
 from hasten.compiler.passes.fusion import Group
@@ -26,19 +26,19 @@ _SHARE_OF_CACHE = 0.6
 def transform_filters(kernel: Kernel, node: Node) -> Launch:
     assert isinstance(node.op, WinogradFilter)
     tiling = node.op.tiling
-    panels, points, terms, width = node.shape
-    share = even_share(terms, terms * panels // kernel.target.tasks_for(node.size))
-    grid = (panels, -(-terms // share))
-    panel, piece = split_task(kernel, *grid)
-    filters = Span.whole(kernel, tiling.filters).part(panel * width, width)
+    groups, panels, points, terms, width = node.shape
+    share = even_share(terms, terms * groups * panels // kernel.target.tasks_for(node.size))
+    grid = (groups, panels, -(-terms // share))
+    group, panel, piece = split_task(kernel, *grid)
+    filters = Span.whole(kernel, tiling.filters).part(panel * width, width).within(group, groups)
     for term in Span.whole(kernel, terms).part(piece * share, share).each():
-        row = panel * points * terms + piece * share + term.local
+        row = (group * panels + panel) * points * terms + piece * share + term.local
         for half in range(tiling.packing):
             for place in filters.vectors():
                 start = kernel.offsets(kernel.buffer(node), row * width, place.local)
                 into = Planes(kernel, start, width, terms * width)
                 _transform_filter(node, term.index + half * terms, place, into, half > 0)
-    return kernel.launch("winograd_filter", grid[0] * grid[1])
+    return kernel.launch("winograd_filter", math.prod(grid))
 
 
 def _transform_filter(
@@ -49,7 +49,7 @@ def _transform_filter(
 
     def load(row: int, column: Integer) -> Value:
         position = [Index(row), variable(column, tiling.taps[1]), channel, filters.index]
-        index = ravel(position, (*tiling.taps, tiling.channels, tiling.filters))
+        index = ravel(position, tiling.weights)
         return Evaluator(kernel, filters.mask).vector(node.inputs[0], index)
 
     def store(row: Integer, column: int, value: Value) -> None:
@@ -66,27 +66,30 @@ def convolve(kernel: Kernel, group: Group) -> list[Launch]:
     image, weights = node.inputs
     block = _tiles_in_block(kernel, tiling, weights, tile.rows)
     blocks = -(-tiling.tiles // block)
+    groups, all_panels, _, terms, _ = weights.shape
     share = tile.width * even_share(
-        weights.shape[0], weights.shape[0] * blocks // kernel.target.threads
+        all_panels, all_panels * groups * blocks // kernel.target.threads
     )
-    grid = (blocks, -(-tiling.filters // share))
-    block_number, share_number = split_task(kernel, *grid)
+    grid = (blocks, groups, -(-tiling.filters // share))
+    block_number, own, share_number = split_task(kernel, *grid)
     tiles = Span.whole(kernel, tiling.tiles).part(block_number * block, block)
-    filters = Span.whole(kernel, tiling.filters).part(share_number * share, share)
+    filters = (
+        Span.whole(kernel, tiling.filters).part(share_number * share, share).within(own, groups)
+    )
     epilogue = Epilogue(group, variable(block_number, blocks), blocks, filters)
 
-    terms = weights.shape[2]
     patches = Planes.allocate(kernel, tiling.points, block, terms)
     products = Planes.allocate(kernel, tiling.points, block, tile.width)
     matrices = [each.image for each in tiling.transforms]
     for half in range(tiling.packing):
-        channels = replace(Span.whole(kernel, terms), start=half * terms)
+        channels = Span.whole(kernel, terms).within(half, tiling.packing).within(own, groups)
         Patches(image, tiling.in_image, matrices, channels).transform(tiles, patches, half > 0)
     strips, panels = -(-block // tile.rows), -(-filters.most // tile.width)
     ahead = Lookahead(kernel, tiling.tiles, block, panels * tiling.points * strips)
     for first_filter, panel in filters.parts(tile.width):
         for point in kernel.loop(tiling.points):
-            start = (panel.start * tiling.points + point * tile.width) * terms
+            before = own * all_panels * tile.width + share_number * share + first_filter
+            start = (before * tiling.points + point * tile.width) * terms
             for first in kernel.loop(tiles.count, tile.rows):
                 step = (first_filter // tile.width * tiling.points + point) * strips
                 step += first // tile.rows
@@ -104,12 +107,12 @@ def convolve(kernel: Kernel, group: Group) -> list[Launch]:
                 sums.store(products.at(point, first), products.row_stride)
         for place in tiles.each():
             _finish_tile(epilogue, tiling, products, place, panel)
-    return epilogue.launches("winograd_convolution", grid[0] * grid[1])
+    return epilogue.launches("winograd_convolution", math.prod(grid))
 
 
 def _tiles_in_block(kernel: Kernel, tiling: Tiling, weights: Node, rows: int) -> int:
     """As many as stay in the cache beside the filters, or enough to be worth fetching them."""
-    each = 4 * tiling.points * sum(weights.shape[2:])
+    each = 4 * tiling.points * sum(weights.shape[-2:])
     room = kernel.target.l2_bytes * _SHARE_OF_CACHE - weights.nbytes
     most = min(max(room // each, 2 * rows), _MOST_TILES)
     if room <= 0:
@@ -125,7 +128,7 @@ def _finish_tile(
     for first in kernel.loop(panel.count, kernel.lanes):
         _to_pixels(tiling, products.from_(tile.local, first), results.from_(0, first))
 
-    shape = (tiling.batch, *(line.size for line in tiling.lines), tiling.filters)
+    shape = (tiling.batch, *(line.size for line in tiling.lines), panel.extent)
     epilogue.finish_tile(results, tiling.in_result(tile.index), (height, width), shape, panel)
 
 

@@ -1,6 +1,6 @@
 """The kernel of a filter's gradient. A task sums a part of the tiles, for a block of the filter."""
 
-from dataclasses import replace
+import math
 
 from hasten.compiler.graph import Node, behind_reshapes
 from hasten.engines.cpu.emit.kernel import Kernel, Launch
@@ -21,12 +21,13 @@ _TILES_IN_BLOCK = 24
 def filter_gradient(kernel: Kernel, node: Node) -> Launch:
     assert isinstance(node.op, WinogradGradient)
     tiling, (height, width), parts = node.op.tiling, node.op.block, node.shape[0]
-    grid = (parts, -(-tiling.channels // height), -(-tiling.filters // width))
-    part, row_number, column_number = split_task(kernel, *grid)
+    grid = (parts, tiling.groups, -(-tiling.channels // height), -(-tiling.filters // width))
+    part, group, row_number, column_number = split_task(kernel, *grid)
     channels = Span.whole(kernel, tiling.channels).part(row_number * height, height)
     filters = Span.whole(kernel, tiling.filters).part(column_number * width, width)
+    filters = filters.within(group, tiling.groups)
     terms = tiling.tiles // tiling.packing
-    own = replace(Span.share(kernel, terms, part, parts), extent=tiling.tiles)
+    own = Span.share(kernel, terms, part, parts)
 
     tile = Tile.covering(kernel.target, channels.most, filters.most)
     height, width = round_up(channels.most, tile.rows), round_up(filters.most, tile.width)
@@ -35,12 +36,17 @@ def filter_gradient(kernel: Kernel, node: Node) -> Launch:
     right = Planes.allocate(kernel, tiling.points, block, width)
     totals = Planes.allocate(kernel, tiling.points, height, width)
     image, gradient = node.inputs
-    pixels = Patches(image, tiling.in_image, [t.image for t in tiling.transforms], channels)
+    pixels = Patches(
+        image,
+        tiling.in_image,
+        [t.image for t in tiling.transforms],
+        channels.within(group, tiling.groups),
+    )
     gradients = Patches(gradient, tiling.in_result, [t.result for t in tiling.transforms], filters)
     strips, panels = height // tile.rows, width // tile.width
     ahead = Lookahead(kernel, tiling.tiles, block, tiling.points * panels * strips)
     for done, tiles in own.parts(block):
-        halves = [replace(tiles, start=tiles.start + n * terms) for n in range(tiling.packing)]
+        halves = [tiles.within(n, tiling.packing) for n in range(tiling.packing)]
         for half in halves:
             pixels.transform(half, left, is_second=half is not halves[0])
             gradients.transform(half, right, is_second=half is not halves[0])
@@ -66,9 +72,9 @@ def filter_gradient(kernel: Kernel, node: Node) -> Launch:
 
     for channel in channels.each():
         for place in filters.vectors():
-            own = totals.from_(channel.local, place.local)
-            _to_taps(node, own, variable(part, parts), channel.index, place)
-    return kernel.launch("winograd_gradient", grid[0] * grid[1] * grid[2])
+            corner = totals.from_(channel.local, place.local)
+            _to_taps(node, corner, variable(part, parts), channel.index, place)
+    return kernel.launch("winograd_gradient", math.prod(grid))
 
 
 def _to_taps(node: Node, sums: Planes, part: Index, channel: Index, filters: Place) -> None:

@@ -41,7 +41,7 @@ _FEWEST_TILES = 64
 
 @dataclass(frozen=True)
 class Tiling:
-    """A convolution in two dimensions, cut into tiles.
+    """A convolution in two dimensions, cut into tiles. `channels` and `filters` are a group's.
 
     With a `packing` of 2 its products are in bf16. Each term is then a pair: of two channels, or
     for a filter's gradient of two tiles, one from each half.
@@ -49,6 +49,7 @@ class Tiling:
 
     batch: int
     lines: tuple[Line, ...]
+    groups: int
     channels: int
     filters: int
     packing: int
@@ -75,6 +76,10 @@ class Tiling:
         return tuple(line.taps for line in self.lines)
 
     @property
+    def weights(self) -> Shape:
+        return (*self.taps, self.channels, self.groups * self.filters)
+
+    @property
     def transforms(self) -> list[Transforms]:
         return [line.transforms for line in self.lines]
 
@@ -95,12 +100,13 @@ class Tiling:
         filters = round_up(self.filters, lanes)
         each = self.channels * filters / self.packing + _TRANSFORM_COST * (channels + filters)
         each += _PAIRING_COST * (self.packing - 1) * (channels + filters * of_filter)
-        return self.points * (self.tiles * each + _FILTER_COST * self.channels * filters)
+        each = self.tiles * each + _FILTER_COST * self.channels * filters
+        return self.groups * self.points * each
 
 
 @dataclass(frozen=True)
 class WinogradFilter(Product):
-    """Transforms filters to `[panels, points, terms, filters of a panel]`."""
+    """Transforms filters to `[groups, panels, points, terms, filters of a panel]`."""
 
     tiling: Tiling
 
@@ -133,7 +139,7 @@ def winograd(
     target: Target, builder: Builder, op: Convolution, image: Node, other: Node, shape: Shape
 ) -> Node | None:
     """The convolution by Winograd's method, or None where the direct sum is quicker."""
-    if op.groups > 1 or len(op.slides) not in (1, 2):
+    if len(op.slides) not in (1, 2):
         return None
     result, weights = (other.shape, shape) if op.of_filter else (shape, other.shape)
     packings = (1, 2) if op.may_round and target.has_bf16 else (1,)
@@ -141,10 +147,11 @@ def winograd(
     tiling = min(tilings, key=lambda each: each.cost(target.lanes, op.of_filter), default=None)
     pixels = math.prod(result[:-1]) // math.prod(slide.input_dilation for slide in op.slides)
     window = math.prod(weights[:-1])
-    direct: float = pixels * window * round_up(weights[-1], target.lanes)
+    share = weights[-1] // op.groups
+    direct: float = pixels * window * round_up(share, target.lanes) * op.groups
     if 2 in packings:
         rows, terms = (window, pixels) if op.of_filter else (pixels, window)
-        direct *= paired_cost(rows, weights[-1], terms)
+        direct *= paired_cost(rows, share, terms)
     if tiling is None or tiling.cost(target.lanes, op.of_filter) > WORTH_IT * direct:
         return None
 
@@ -155,7 +162,7 @@ def winograd(
         )
     tile = Tile.covering(target, tiling.tiles, tiling.filters)
     terms = tiling.channels // tiling.packing
-    panels = (-(-tiling.filters // tile.width), tiling.points, terms, tile.width)
+    panels = (tiling.groups, -(-tiling.filters // tile.width), tiling.points, terms, tile.width)
     filters = builder.add(WinogradFilter(tiling), (other,), panels, FLOAT32)
     return builder.add(WinogradConvolution(tiling, tile), (image, filters), shape, FLOAT32)
 
@@ -165,7 +172,8 @@ def _tilings(op: Convolution, result: Shape, weights: Shape, packing: int) -> li
     slides = (Slide(),) * len(flat) + op.forward_slides
     axes = zip(slides, flat + weights[:-2], flat + result[1:-1], strict=True)
     choices = itertools.product(*(Line.all_for(*axis, _LARGEST_PATCH[packing]) for axis in axes))
-    tilings = [Tiling(result[0], lines, weights[-2], weights[-1], packing) for lines in choices]
+    sizes = (op.groups, weights[-2], weights[-1] // op.groups)
+    tilings = [Tiling(result[0], lines, *sizes, packing) for lines in choices]
     return [tiling for tiling in tilings if tiling.points <= _MOST_POINTS]
 
 
@@ -177,11 +185,11 @@ def _gradient(
         channels, filters = (
             even_share(count, side, target.lanes) for count in (tiling.channels, tiling.filters)
         )
-        blocks = -(-tiling.channels // channels) * -(-tiling.filters // filters)
+        blocks = tiling.groups * -(-tiling.channels // channels) * -(-tiling.filters // filters)
         if blocks * most_parts >= target.threads:
             break
     wanted = 2 * target.threads if target.threads > 1 else 1
     parts = wanted // math.gcd(wanted, blocks) if blocks < 4 * wanted else 1
-    shape = (min(parts, most_parts), *tiling.taps, tiling.channels, tiling.filters)
+    shape = (min(parts, most_parts), *tiling.weights)
     op = WinogradGradient(tiling, (channels, filters))
     return builder.reduce("add", builder.add(op, (image, gradient), shape, FLOAT32), [0])
