@@ -115,7 +115,7 @@ def operations(node):
             extents = map(matrices.extent, ("batch", "row", "column", "term"))
             return 2 * math.prod(extents) * (1 + is_paired(node))
         case WinogradConvolution(tiling) | WinogradGradient(tiling):
-            return 2 * tiling.tiles * tiling.points * tiling.channels * tiling.filters
+            return 2 * tiling.tiles * tiling.points * math.prod(tiling.weights[-2:])
         case Loop(body, length):
             return length * sum(map(operations, body.nodes))
     return 0

@@ -1,63 +1,89 @@
 """How a step's time and memory change with the threads, the batch and the picture's area.
 
-    scaling.py threads|batch|area WORKLOADS_FILE NAME... [--rounds N]
+    scaling.py threads|batch|area WORKLOADS_FILE NAME...
 
-Compares one thread with two, or the model with one of ten times the batch or the area. NAME is as
-for profile_step.py. Each run is a fresh `hasten run`, and the best epoch of any run counts.
+NAME is as for profile_step.py. One thread and two take turns in fresh processes, and the best epoch
+of each counts. A model and one of ten times the batch or the area take turns in one process, ten
+steps against one, and the median ratio counts.
 """
 
-import argparse
 import json
 import os
 import resource
 import runpy
+import statistics
 import subprocess
 import sys
 import time
 from pathlib import Path
 
-STEPS = 3
-SECONDS = 3
+import numpy as np
+
+ROUNDS = 2
+FEWEST_TURNS = 3
+SECONDS = 4
 
 
-def resident_mb():
-    return int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize() / 2**20
+class Fit:
+    """An epoch of `steps`."""
+
+    def __init__(self, work, steps, batch_size):
+        rows = np.arange(steps * batch_size) % len(work.x)
+        self.model, self.x, self.y = work.model, work.x[rows], work.y[rows]
+        self.steps, self.batch_size = steps, batch_size
+
+    def with_tenfold_area(self):
+        import keras
+
+        self.x, original = np.tile(self.x, (1, 2, 5, 1)), self.model
+        self.model = keras.models.clone_model(original, keras.Input(self.x.shape[1:]))
+        self.model.compile_from_config(original.get_compile_config())
+        return self
+
+    def step_ms(self):
+        start = time.perf_counter()
+        self.model.fit(self.x, self.y, self.batch_size, verbose=0)
+        return 1e3 * (time.perf_counter() - start) / self.steps
+
+    def multiplications(self):
+        from profile_step import multiplications, traced_step
+
+        return multiplications(traced_step(self)[0].eqns)
 
 
-def with_tenfold_area(keras, model):
-    _, height, width, channels = model.input_shape
-    larger = keras.models.clone_model(model, keras.Input((2 * height, 5 * width, channels)))
-    larger.compile_from_config(model.get_compile_config())
-    return larger
+def in_turns(*fits):
+    start, turns = time.perf_counter(), []
+    while len(turns) < FEWEST_TURNS or time.perf_counter() < start + SECONDS * len(fits):
+        turns.append([fit.step_ms() for fit in fits])
+    return turns
 
 
-def train(workloads, name, enlarged):
-    import keras
-    import numpy as np
+def peak_mb():
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
 
+
+def train(change, workloads, name):
     work = runpy.run_path(workloads)[name]()
-    model, batch_size = work.model, work.batch_size * (10 if enlarged == "batch" else 1)
-    rows = np.arange(STEPS * batch_size) % len(work.x)
-    x, y, marks = work.x[rows], work.y[rows], []
-    if enlarged == "area":
-        model, x = with_tenfold_area(keras, model), np.tile(x, (1, 2, 5, 1))
+    size = work.batch_size
+    if change == "threads":
+        print(json.dumps(min(in_turns(Fit(work, 3, size)))[0]))
+        return
+    small = Fit(work, 10, size)
+    large = Fit(work, 1, 10 * size) if change == "batch" else Fit(work, 1, size).with_tenfold_area()
+    before, added = peak_mb(), []
+    for fit in (small, large):
+        fit.step_ms()
+        added.append(peak_mb() - before)
+    times = statistics.median(slow / quick for quick, slow in in_turns(small, large))
+    ratios = large.multiplications() / small.multiplications(), times, added[1] / added[0]
+    print(json.dumps(ratios))
 
-    def mark(*_):
-        marks.append(time.perf_counter())
-        model.stop_training = len(marks) > 1 and marks[-1] - marks[0] > SECONDS
 
-    before, clock = resident_mb(), keras.callbacks.LambdaCallback(on_epoch_end=mark)
-    model.fit(x, y, batch_size, 1000, verbose=0, callbacks=[clock])
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-    print(json.dumps([1e3 * min(np.diff(marks)) / STEPS, peak - before]))
-
-
-def measure(workloads, name, enlarged="", threads=2):
-    """Milliseconds a step, and the megabytes that `fit` adds."""
+def run(arguments, threads=2):
     cores = sorted(os.sched_getaffinity(0))[:threads]
     hasten = [Path(sys.executable).with_name("hasten"), "run", "--device", "cpu", "--strict"]
     done = subprocess.run(
-        [*hasten, __file__, "--train", workloads, name, enlarged],
+        [*hasten, __file__, "--train", *arguments],
         capture_output=True,
         preexec_fn=lambda: os.sched_setaffinity(0, cores),
     )
@@ -66,27 +92,19 @@ def measure(workloads, name, enlarged="", threads=2):
     return json.loads(done.stdout)
 
 
-def main():
-    parser = argparse.ArgumentParser(usage=__doc__)
-    parser.add_argument("change", choices=("threads", "batch", "area"))
-    parser.add_argument("workloads")
-    parser.add_argument("names", nargs="+")
-    parser.add_argument("--rounds", type=int, default=2)
-    options = parser.parse_args()
-    pair = (
-        [{"threads": 1}, {}] if options.change == "threads" else [{}, {"enlarged": options.change}]
-    )
-    for name in options.names:
-        runs = [
-            [measure(options.workloads, name, **each) for each in pair]
-            for _ in range(options.rounds)
-        ]
-        (ms, mb), (new_ms, new_mb) = (
-            map(min, zip(*each, strict=True)) for each in zip(*runs, strict=True)
-        )
-        print(f"{name:12} {ms:7.1f} to {new_ms:7.1f} ms ({new_ms / ms:.2f})", end="")
-        print(f"  {mb:5.0f} to {new_mb:5.0f} MB ({new_mb / mb:.1f})", flush=True)
+def compare(change, workloads, name):
+    arguments = (change, workloads, name)
+    if change != "threads":
+        return "work {:.1f}x, time {:.1f}x, memory {:.1f}x".format(*run(arguments))
+    one, two = np.min([[run(arguments, count) for count in (1, 2)] for _ in range(ROUNDS)], axis=0)
+    return f"{one:.1f} ms on one thread, {two:.1f} on two: {two / one:.2f}"
 
 
-if __name__ == "__main__":
-    train(*sys.argv[2:]) if sys.argv[1:2] == ["--train"] else main()
+match sys.argv[1:]:
+    case ["--train", *given]:
+        train(*given)
+    case ["threads" | "batch" | "area" as change, workloads, *names] if names:
+        for name in names:
+            print(f"{name:12} {compare(change, workloads, name)}", flush=True)
+    case _:
+        sys.exit(__doc__)

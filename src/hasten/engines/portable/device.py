@@ -33,7 +33,7 @@ class Device:
 
     def __init__(self, name: str) -> None:
         self.name, self.lock = name, threading.RLock()
-        self.largest_buffer = self.memory = _LARGEST_BUFFER
+        self.largest_buffer = _LARGEST_BUFFER
         kind, _, number = name.partition(":")
         try:
             self._tinygrad: Any = _import_tinygrad()
@@ -62,7 +62,7 @@ class Device:
         self.target = Target(
             dialects.OPENCL, found.is_processor, found.compute_units, found.largest_group
         )
-        self.largest_buffer, self.memory = min(found.largest_buffer, _LARGEST_BUFFER), found.memory
+        self.largest_buffer = min(found.largest_buffer, _LARGEST_BUFFER)
 
     def _open_metal(self, number: int) -> None:
         if sys.platform != "darwin" or number:

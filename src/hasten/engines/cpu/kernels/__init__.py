@@ -26,7 +26,7 @@ from hasten.engines.cpu.kernels.elementwise import elementwise
 from hasten.engines.cpu.kernels.reduction import reduction
 from hasten.engines.cpu.kernels.scatter import scatter
 from hasten.engines.cpu.kernels.tasks import tasks
-from hasten.engines.cpu.kernels.winograd import convolution, gradient, ops
+from hasten.engines.cpu.kernels.winograd import convolution, filters, gradient, ops
 from hasten.engines.cpu.target import Target
 
 
@@ -36,9 +36,14 @@ class Kernels:
 
     def prepared(self, graph: Graph) -> Graph:
         target = self.target
-        graph = self._in_products(multiply_tables(rewrite_bodies(graph, self._with_packed_weights)))
-        graph = pair_terms(tile_attention(graph, target.l2_bytes // 4, target.threads), target)
-        graph = mark_channel_sums(share_moments(split_long_sums(graph, target)))
+        graph = rewrite_bodies(graph, self._with_packed_weights)
+        graph = multiply_tables(graph)
+        graph = self._in_products(graph)
+        graph = tile_attention(graph, target.l2_bytes // 4, target.threads)
+        graph = pair_terms(graph, target)
+        graph = split_long_sums(graph, target)
+        graph = share_moments(graph)
+        graph = mark_channel_sums(graph)
         return split_long_reductions(graph)
 
     def _in_products(self, graph: Graph) -> Graph:
@@ -59,7 +64,7 @@ class Kernels:
             case Contraction():
                 return contraction(kernel, group)
             case ops.WinogradFilter():
-                return [convolution.transform_filters(kernel, first)]
+                return [filters.transform_filters(kernel, first)]
             case ops.WinogradConvolution():
                 return convolution.convolve(kernel, group)
             case ops.WinogradGradient():

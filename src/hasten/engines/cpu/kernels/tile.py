@@ -8,7 +8,7 @@ from hasten.engines.cpu.emit import bf16
 from hasten.engines.cpu.emit.kernel import Kernel
 from hasten.engines.cpu.emit.llvm import Cell
 from hasten.engines.cpu.target import Target
-from hasten.engines.emit.function import Value
+from hasten.engines.emit.function import Integer, Value
 
 # Each row may need an address register of its own.
 _MOST_ROWS = 9
@@ -63,6 +63,18 @@ class Sums:
             factor = kernel.load(address, 0)
             for vector, cell in zip(row, cells, strict=True):
                 cell.set(self._add_product(factor, vector, cell.get()))
+
+    def add_all(
+        self, terms: Integer, left: Value, steps: tuple[int, int], right: Value, stride: int
+    ) -> None:
+        """Add a product of matrices. `steps` are those of the left one's rows and terms."""
+        kernel, (row_step, term_step) = self.kernel, steps
+        for term in kernel.loop(terms):
+            rows = [
+                kernel.offsets(left, term * term_step, row * row_step)
+                for row in range(self.tile.rows)
+            ]
+            self.add(rows, kernel.offset(right, term * stride))
 
     def store(self, base: Value, stride: int, adds: Value | None = None) -> None:
         """Write rows `stride` floats apart. Where `adds` holds, add to what is there."""

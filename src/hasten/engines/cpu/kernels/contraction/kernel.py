@@ -6,17 +6,15 @@ from collections.abc import Iterator
 from hasten.compiler.graph import Node
 from hasten.compiler.passes.fusion import Group
 from hasten.engines.cpu.emit.kernel import Kernel, Launch
-from hasten.engines.cpu.emit.spans import Block, Place, split_task
+from hasten.engines.cpu.emit.spans import Block, Place, Span, split_task
 from hasten.engines.cpu.kernels.contraction.layout import Feed, Layout, lay_out
 from hasten.engines.cpu.kernels.contraction.operands import Left, Right
 from hasten.engines.cpu.kernels.contraction.pairs import is_paired
-from hasten.engines.cpu.kernels.epilogue import Epilogue
-from hasten.engines.cpu.kernels.lookahead import Lookahead, fetch_run
+from hasten.engines.cpu.kernels.contraction.results import Results
+from hasten.engines.cpu.kernels.lookahead import Lookahead
 from hasten.engines.cpu.kernels.tile import Sums
-from hasten.engines.cpu.kernels.widening import widening
 from hasten.engines.emit.addressing import Survey
-from hasten.engines.emit.function import Integer
-from hasten.engines.emit.index import Index, ravel, variable
+from hasten.engines.emit.index import variable
 from hasten.engines.emit.matrices import Matrices
 from hasten.engines.emit.writer import round_up
 
@@ -34,28 +32,21 @@ def contraction(kernel: Kernel, group: Group) -> list[Launch]:
     part, batch_number, row_number, column_number = split_task(kernel, *grid)
     batch = variable(batch_number, grid[1])
     rows, columns = layout.rows.at(kernel, row_number), layout.columns.at(kernel, column_number)
-
-    epilogue = Epilogue(group, *_stripe(matrices, layout, batch, row_number, columns), columns)
+    row_block = variable(row_number, grid[2])
+    results = Results(group, variable(part, parts), batch, columns, row_block, grid[2])
 
     # With all terms in one round, sums are finished at once and one row of tiles holds them all.
     stride = round_up(layout.columns.size, tile.width)
     height = round_up(layout.rows.size if rounds > 1 else 1, tile.rows)
-    known = {*kernel.stored, matrices.result}
-    wider = widening(group.elementwise, known, layout.columns.size, kernel.lanes)
-    sums = kernel.scratch(stride * height + wider * kernel.lanes)
-    first_round = part * rounds // parts
-    count = (part + 1) * rounds // parts - first_round
-
-    def in_result(row: Index, column: Index) -> Index:
-        index = matrices.index("result", batch=batch, row=row, column=column)
-        return index + variable(part, parts) * (group.size // parts)
-
+    sums = kernel.scratch(stride * height + results.widening * kernel.lanes)
     panels = stride // tile.width
     ahead = Lookahead(kernel, rounds, 1, panels * -(-layout.rows.size // tile.rows))
     streamed = _streamed(kernel, matrices, layout) if rounds > 1 else []
-    for done in kernel.loop(count):
-        is_last = kernel.compare("eq", done + 1, count)
-        terms = layout.terms.at(kernel, first_round + done)
+    own = Span.share(kernel, rounds, part, parts)
+    for done in kernel.loop(own.count):
+        is_last = kernel.compare("eq", done + 1, own.count)
+        adds = kernel.compare("ne", done, 0) if rounds > 1 else None
+        terms = layout.terms.at(kernel, own.start + done)
         left = Left(kernel, matrices, layout, batch, rows, terms)
         right = Right(kernel, matrices, layout, batch, columns, terms)
         for first_row, strip in rows.flat.parts(tile.rows):
@@ -63,33 +54,16 @@ def contraction(kernel: Kernel, group: Group) -> list[Launch]:
             for first_column in kernel.loop(columns.columns.count, tile.width):
                 if layout.terms.size >= _HIDES_A_FETCH:
                     with kernel.only_if(is_last):
-                        for row in strip.each():
-                            corner = in_result(row.index, columns.at(first_column))
-                            fetch_run(kernel, group.streams, corner, tile.width)
+                        results.fetch(strip, first_column, tile.width)
                 step = first_row // tile.rows * panels + first_column // tile.width
-                ahead.fetch(streamed, first_round + done + 1, step)
+                ahead.fetch(streamed, own.start + done + 1, step)
                 totals = Sums(kernel, tile, is_paired(matrices.result))
                 for term in _each_term(layout, terms):
                     totals.add(left.addresses(first_row, term), right.address(first_column, term))
-                adds = kernel.compare("ne", done, 0) if rounds > 1 else None
                 totals.store(kernel.offset(held, first_column), stride, adds)
-
-            with kernel.only_if(is_last), kernel.widened(wider):
-                for row in strip.each():
-                    for column in columns.vectors():
-                        address = kernel.offsets(held, row.local * stride, column.local)
-                        epilogue.finish(address, in_result(row.index, column.index), column.mask)
-    return epilogue.launches("contraction", math.prod(grid))
-
-
-def _stripe(
-    matrices: Matrices, layout: Layout, batch: Index, row_number: Integer, columns: Block
-) -> tuple[Index, int]:
-    """Tasks that differ only in their channels share a stripe. This one's, and their count."""
-    channels = matrices.adjacent_columns
-    counts = (matrices.extent("batch"), layout.rows.count, matrices.extent("column") // channels)
-    position = [batch, variable(row_number, counts[1]), divmod(columns.at(0), channels)[0]]
-    return ravel(position, counts), math.prod(counts)
+            with kernel.only_if(is_last):
+                results.finish(strip, held, stride)
+    return results.epilogue.launches("contraction", math.prod(grid))
 
 
 def _streamed(kernel: Kernel, matrices: Matrices, layout: Layout) -> list[Node]:

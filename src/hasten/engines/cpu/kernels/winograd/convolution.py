@@ -10,12 +10,10 @@ from hasten.engines.cpu.kernels.epilogue import Epilogue
 from hasten.engines.cpu.kernels.lookahead import Lookahead
 from hasten.engines.cpu.kernels.planes import Planes
 from hasten.engines.cpu.kernels.tile import Sums
-from hasten.engines.cpu.kernels.winograd.ops import Tiling, WinogradConvolution, WinogradFilter
-from hasten.engines.cpu.kernels.winograd.patches import Patches, store_term
-from hasten.engines.cpu.kernels.winograd.transforms import from_points, to_points
-from hasten.engines.emit.evaluator import Evaluator
-from hasten.engines.emit.function import Integer, Value
-from hasten.engines.emit.index import Index, ravel, variable
+from hasten.engines.cpu.kernels.winograd.ops import Tiling, WinogradConvolution
+from hasten.engines.cpu.kernels.winograd.patches import Patches
+from hasten.engines.cpu.kernels.winograd.transforms import from_points
+from hasten.engines.emit.index import variable
 
 # The tiles in a block: where the filters fit in the second-level cache, and where they do not.
 _MOST_TILES = 24
@@ -23,87 +21,41 @@ _TILES_FOR_A_MEGABYTE = 48
 _SHARE_OF_CACHE = 0.6
 
 
-def transform_filters(kernel: Kernel, node: Node) -> Launch:
-    assert isinstance(node.op, WinogradFilter)
-    tiling = node.op.tiling
-    groups, panels, points, terms, width = node.shape
-    share = even_share(terms, terms * groups * panels // kernel.target.tasks_for(node.size))
-    grid = (groups, panels, -(-terms // share))
-    group, panel, piece = split_task(kernel, *grid)
-    filters = Span.whole(kernel, tiling.filters).part(panel * width, width).within(group, groups)
-    for term in Span.whole(kernel, terms).part(piece * share, share).each():
-        row = (group * panels + panel) * points * terms + piece * share + term.local
-        for half in range(tiling.packing):
-            for place in filters.vectors():
-                start = kernel.offsets(kernel.buffer(node), row * width, place.local)
-                into = Planes(kernel, start, width, terms * width)
-                _transform_filter(node, term.index + half * terms, place, into, half > 0)
-    return kernel.launch("winograd_filter", math.prod(grid))
-
-
-def _transform_filter(
-    node: Node, channel: Index, filters: Place, into: Planes, is_second: bool
-) -> None:
-    assert isinstance(node.op, WinogradFilter)
-    kernel, tiling = into.kernel, node.op.tiling
-
-    def load(row: int, column: Integer) -> Value:
-        position = [Index(row), variable(column, tiling.taps[1]), channel, filters.index]
-        index = ravel(position, tiling.weights)
-        return Evaluator(kernel, filters.mask).vector(node.inputs[0], index)
-
-    def store(row: Integer, column: int, value: Value) -> None:
-        store_term(kernel, into.in_grid(row, column, tiling.lines[1].points), value, is_second)
-
-    to_points(kernel, [each.filter for each in tiling.transforms], load, store)
-
-
 def convolve(kernel: Kernel, group: Group) -> list[Launch]:
-    """A task transforms a block of tiles, and takes it through a share of the filters."""
+    """A task transforms a block of tiles, and takes it through a share of one group's filters."""
     node = group.members[0]
     assert isinstance(node.op, WinogradConvolution)
-    tiling, tile = node.op.tiling, node.op.tile
-    image, weights = node.inputs
+    tiling, tile, (image, weights) = node.op.tiling, node.op.tile, node.inputs
+    groups, panels, points, terms, width = weights.shape
     block = _tiles_in_block(kernel, tiling, weights, tile.rows)
-    blocks = -(-tiling.tiles // block)
-    groups, all_panels, _, terms, _ = weights.shape
-    share = tile.width * even_share(
-        all_panels, all_panels * groups * blocks // kernel.target.threads
-    )
-    grid = (blocks, groups, -(-tiling.filters // share))
+    blocks, strips = -(-tiling.tiles // block), -(-block // tile.rows)
+    share = even_share(panels, panels * groups * blocks // kernel.target.threads)
+    grid = (blocks, groups, -(-panels // share))
     block_number, own, share_number = split_task(kernel, *grid)
     tiles = Span.whole(kernel, tiling.tiles).part(block_number * block, block)
-    filters = (
-        Span.whole(kernel, tiling.filters).part(share_number * share, share).within(own, groups)
-    )
+    filters = Span.whole(kernel, tiling.filters).part(share_number * share * width, share * width)
+    filters = filters.within(own, groups)
     epilogue = Epilogue(group, variable(block_number, blocks), blocks, filters)
 
-    patches = Planes.allocate(kernel, tiling.points, block, terms)
-    products = Planes.allocate(kernel, tiling.points, block, tile.width)
+    patches = Planes.allocate(kernel, points, block, terms)
     matrices = [each.image for each in tiling.transforms]
     for half in range(tiling.packing):
         channels = Span.whole(kernel, terms).within(half, tiling.packing).within(own, groups)
         Patches(image, tiling.in_image, matrices, channels).transform(tiles, patches, half > 0)
-    strips, panels = -(-block // tile.rows), -(-filters.most // tile.width)
-    ahead = Lookahead(kernel, tiling.tiles, block, panels * tiling.points * strips)
-    for first_filter, panel in filters.parts(tile.width):
-        for point in kernel.loop(tiling.points):
-            before = own * all_panels * tile.width + share_number * share + first_filter
-            start = (before * tiling.points + point * tile.width) * terms
+
+    products = Planes.allocate(kernel, points, block, width)
+    transformed = Planes(kernel, kernel.buffer(weights), width, terms * width)
+    ahead = Lookahead(kernel, tiling.tiles, block, share * points * strips)
+    for first_filter, panel in filters.parts(width):
+        for point in kernel.loop(points):
+            plane = first_filter // width * points + point
+            right = transformed.at((own * panels + share_number * share) * points + plane, 0)
             for first in kernel.loop(tiles.count, tile.rows):
-                step = (first_filter // tile.width * tiling.points + point) * strips
-                step += first // tile.rows
+                step = plane * strips + first // tile.rows
                 ahead.fetch([behind_reshapes(image)], tiles.start + block + tiling.reach, step)
                 ahead.fetch(group.streams, tiles.start + tiling.grid[2], step)
                 sums = Sums(kernel, tile, is_paired=tiling.packing > 1)
-                for channel in kernel.loop(terms):
-                    left = patches.at(point, first, channel)
-                    rows = [
-                        kernel.offset(left, row * patches.row_stride) for row in range(tile.rows)
-                    ]
-                    sums.add(
-                        rows, kernel.offsets(kernel.buffer(weights), start, channel * tile.width)
-                    )
+                sums.add_all(terms, patches.at(point, first), (patches.row_stride, 1), right, width)
                 sums.store(products.at(point, first), products.row_stride)
         for place in tiles.each():
             _finish_tile(epilogue, tiling, products, place, panel)

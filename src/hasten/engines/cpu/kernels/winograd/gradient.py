@@ -36,16 +36,13 @@ def filter_gradient(kernel: Kernel, node: Node) -> Launch:
     right = Planes.allocate(kernel, tiling.points, block, width)
     totals = Planes.allocate(kernel, tiling.points, height, width)
     image, gradient = node.inputs
-    pixels = Patches(
-        image,
-        tiling.in_image,
-        [t.image for t in tiling.transforms],
-        channels.within(group, tiling.groups),
-    )
+    in_image = channels.within(group, tiling.groups)
+    pixels = Patches(image, tiling.in_image, [t.image for t in tiling.transforms], in_image)
     gradients = Patches(gradient, tiling.in_result, [t.result for t in tiling.transforms], filters)
     strips, panels = height // tile.rows, width // tile.width
     ahead = Lookahead(kernel, tiling.tiles, block, tiling.points * panels * strips)
     for done, tiles in own.parts(block):
+        adds = kernel.compare("ne", done, 0)
         halves = [tiles.within(n, tiling.packing) for n in range(tiling.packing)]
         for half in halves:
             pixels.transform(half, left, is_second=half is not halves[0])
@@ -58,17 +55,9 @@ def filter_gradient(kernel: Kernel, node: Node) -> Launch:
                         following = half.start + block + tiling.reach
                         ahead.fetch(map(behind_reshapes, node.inputs), following, step)
                     sums = Sums(kernel, tile, is_paired=tiling.packing > 1)
-                    for term in kernel.loop(tiles.count):
-                        start = left.at(point, term, row)
-                        sums.add(
-                            [kernel.offset(start, i) for i in range(tile.rows)],
-                            right.at(point, term, column),
-                        )
-                    sums.store(
-                        totals.at(point, row, column),
-                        totals.row_stride,
-                        kernel.compare("ne", done, 0),
-                    )
+                    rows, columns = left.at(point, 0, row), right.at(point, 0, column)
+                    sums.add_all(tiles.count, rows, (1, left.row_stride), columns, right.row_stride)
+                    sums.store(totals.at(point, row, column), totals.row_stride, adds)
 
     for channel in channels.each():
         for place in filters.vectors():
