@@ -74,7 +74,10 @@ def lay_out(kernel: Kernel, matrices: Matrices, outputs: Sequence[Node]) -> Layo
         depth = min(max(_FIRST_CACHE // (extent("row") + column_run), _FEWEST_TERMS), BLOCK)
     terms = Blocks.cut(extent("term"), math.gcd(extent("term"), *term_runs), depth, lanes)
     work = matrices.result.size * extent("term") / matrices.parts / lanes
-    wanted = min(kernel.target.tasks_for(work), 4 * kernel.target.threads)
+    # Short tasks let a quick core help a slow one, but each has to make its own copies.
+    wanted = kernel.target.tasks_for(work)
+    is_in_place = left is right is Feed.IN_PLACE
+    wanted = 2 * wanted if is_in_place and wanted > 1 else min(wanted, 4 * kernel.target.threads)
     row_count, column_count = -(-extent("row") // BLOCK), -(-column_run // BLOCK)
     others = extent("batch") * matrices.parts * (extent("column") // column_run)
     while True:
