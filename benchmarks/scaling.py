@@ -68,15 +68,14 @@ def train(change, workloads, name):
     if change == "threads":
         print(json.dumps(min(in_turns(Fit(work, 3, size)))[0]))
         return
-    small = Fit(work, 10, size)
+    small, before = Fit(work, 10, size), peak_mb()
+    small.step_ms()
+    added = peak_mb() - before
     large = Fit(work, 1, 10 * size) if change == "batch" else Fit(work, 1, size).with_tenfold_area()
-    before, added = peak_mb(), []
-    for fit in (small, large):
-        fit.step_ms()
-        added.append(peak_mb() - before)
+    large.step_ms()
+    memory = (peak_mb() - before) / added
     times = statistics.median(slow / quick for quick, slow in in_turns(small, large))
-    ratios = large.multiplications() / small.multiplications(), times, added[1] / added[0]
-    print(json.dumps(ratios))
+    print(json.dumps([large.multiplications() / small.multiplications(), times, memory]))
 
 
 def run(arguments, threads=2):
