@@ -221,6 +221,10 @@ class Convolution(Product):
     groups: int
     of_filter: bool
 
+    def forward_shapes(self, other: Node, shape: Shape) -> tuple[Shape, Shape]:
+        """Those of the forward pass's result and filter, given our second input and result."""
+        return (other.shape, shape) if self.of_filter else (shape, other.shape)
+
     @property
     def forward_slides(self) -> tuple[Slide, ...]:
         """In a filter's gradient the result is the window, so stride and dilation trade places."""

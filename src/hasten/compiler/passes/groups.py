@@ -54,7 +54,7 @@ def _joined(
     builder: Builder, op: Convolution, image: Node, other: Node, shape: Shape, count: int
 ) -> Node:
     """`count` groups become one, whose filters are zero for the channels of the others."""
-    *taps, depth, filters = shape if op.of_filter else other.shape
+    _, (*taps, depth, filters) = op.forward_shapes(other, shape)
     rank, joined = len(taps), dataclasses.replace(op, groups=op.groups // count)
     split, wide = (*taps, count, depth, filters), (*taps, count * depth, filters)
     places = builder.iota((joined.groups, count, filters // op.groups), 1)

@@ -96,10 +96,8 @@ def _table_gradient(builder: Builder, count: int, rows: Node, updates: Node) -> 
     columns = op.left.removeprefix(tokens)
     if not op.left.startswith(tokens) or sorted(op.right) != sorted(width + columns):
         return None
-    sums, formula = (
-        _sums(builder, count, rows, updates.inputs[0]),
-        f"_{columns},{op.right}->_{width}",
-    )
+    sums = _sums(builder, count, rows, updates.inputs[0])
+    formula = f"_{columns},{op.right}->_{width}"
     return einsum(builder, sums, updates.inputs[1], formula, op.may_round)
 
 

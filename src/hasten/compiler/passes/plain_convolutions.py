@@ -24,9 +24,7 @@ def _depth_as_channels(
     shortcut: Shortcut, builder: Builder, op: Convolution, image: Node, other: Node, shape: Shape
 ) -> Node | None:
     """Each slice of the result is a sample, whose channels are those of all slices it reads."""
-    (batch, count, *plane), (depth, *taps, channels, filters) = (
-        (other.shape, shape) if op.of_filter else (shape, other.shape)
-    )
+    (batch, count, *plane), (depth, *taps, channels, filters) = op.forward_shapes(other, shape)
     slide, area = op.forward_slides[0], image.shape[2:4]
     along = Axis(
         ((1, slide.stride), (4, slide.dilation)), -slide.before, slide.input_dilation, True
@@ -49,9 +47,7 @@ def _phases_as_samples(
     shortcut: Shortcut, builder: Builder, op: Convolution, image: Node, other: Node, shape: Shape
 ) -> Node | None:
     """Pixels that lie a multiple of the dilation apart make up an image of their own."""
-    (batch, *sizes, filters), weights = (
-        (other.shape, shape) if op.of_filter else (shape, other.shape)
-    )
+    (batch, *sizes, filters), weights = op.forward_shapes(other, shape)
     rank, rates = len(sizes), [slide.dilation for slide in op.forward_slides]
     counts = [-(-size // rate) for size, rate in zip(sizes, rates, strict=True)]
     samples = batch * math.prod(rates)

@@ -88,10 +88,6 @@ class Survey:
         return len(self._seen)
 
     @property
-    def computed(self) -> set[Node]:
-        return {node for node, _ in self._seen if node not in self._stored}
-
-    @property
     def shapes(self) -> set[Shape]:
         return {node.shape for node, _ in self._seen}
 

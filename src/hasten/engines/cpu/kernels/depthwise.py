@@ -93,7 +93,7 @@ def depthwise(
     """None unless each channel has one filter of its own."""
     if not 1 < op.groups == image.shape[-1] == shape[-1] or len(op.slides) not in (1, 2):
         return None
-    result, weights = (other.shape, shape) if op.of_filter else (shape, other.shape)
+    result, weights = op.forward_shapes(other, shape)
     flat = 2 - len(op.slides)
     slides, taps = (Slide(),) * flat + op.forward_slides, (1,) * flat + weights[:-2]
     phases = math.prod(slide.input_dilation for slide in slides)

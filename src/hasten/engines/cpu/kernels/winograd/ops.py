@@ -141,7 +141,7 @@ def winograd(
     """The convolution by Winograd's method, or None where the direct sum is quicker."""
     if len(op.slides) not in (1, 2):
         return None
-    result, weights = (other.shape, shape) if op.of_filter else (shape, other.shape)
+    result, weights = op.forward_shapes(other, shape)
     packings = (1, 2) if op.may_round and target.has_bf16 else (1,)
     tilings = [each for packing in packings for each in _tilings(op, result, weights, packing)]
     tiling = min(tilings, key=lambda each: each.cost(target.lanes, op.of_filter), default=None)
